@@ -1,0 +1,68 @@
+"""Errors that reach users, and the signals with which a handler ends its job."""
+
+from typing import Any
+
+
+class JobmillError(Exception):
+    """Something jobmill could not do. The message says what, where, and what to do next."""
+
+    exit_code = 3
+
+
+class InputError(JobmillError):
+    """A file, argument or setting is wrong."""
+
+    exit_code = 2
+
+
+class NotFoundError(InputError):
+    """No batch, job or session has this id."""
+
+
+class UnavailableError(JobmillError):
+    """Redis, the archive or a worker can't be reached."""
+
+
+class RedisFullError(UnavailableError):
+    """Redis is too close to its memory limit to accept more jobs."""
+
+
+class NewerFormatError(JobmillError):
+    """A later release of jobmill wrote this record, which is left untouched."""
+
+
+class BatchPausedError(JobmillError):
+    """The batch being waited for is paused. Its results so far can be read."""
+
+
+class JobSignal(Exception):
+    """Raised inside a handler to end or put off its job."""
+
+
+class JobFailed(JobSignal):
+    """This job alone has failed. `fields` join its record."""
+
+    def __init__(self, code: str, message: str, fields: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.fields = fields or {}
+
+
+class JobSkipped(JobSignal):
+    """There is nothing to do for this job."""
+
+
+class JobDeferred(JobSignal):
+    """Hand the job back, to run from its start on any worker after `seconds`."""
+
+    def __init__(self, seconds: float = 0) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class BatchBlocked(JobSignal):
+    """No job of this batch can succeed until someone acts: hand the job back, pause the batch."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,1 @@
+"""Talking to models: providers, retries, pacing, prices and the local model."""

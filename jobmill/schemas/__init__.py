@@ -1,0 +1,1 @@
+"""The shapes of jobs, results, events, sessions and suites. No I/O."""

@@ -1,0 +1,27 @@
+"""What a summarize job is given."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+MAX_TICKET_CHARACTERS = 2_000_000
+
+
+@dataclass(slots=True)
+class Ticket:
+    """One text to summarize. A plain dataclass, since a file can hold a million."""
+
+    text: str
+    id: str | None = None
+    conversation: bool = False
+    """True for a chat with an assistant, whose summary keeps the user's situation and aims."""
+    problem: str | None = None
+    """Why this row can't be read. Its job fails with this message and costs nothing."""
+
+
+def transcript(messages: Iterable[Mapping[str, str]]) -> str:
+    """Write `{"role", "content"}` messages as one text, a speaker to a paragraph."""
+    return "\n".join(
+        f"{message['role']}: {content}"
+        for message in messages
+        if (content := message["content"].strip())
+    )

@@ -1,0 +1,153 @@
+"""Settings, from the environment or a `.env` file. docs/settings.md describes each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from jobmill.errors import InputError
+
+Provider = Literal["openai", "huggingface", "local"]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+CommaList = Annotated[list[str], NoDecode]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="JOBMILL_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        populate_by_name=True,
+        hide_input_in_errors=True,
+    )
+
+    redis_url: str | None = Field(None, repr=False)
+    data_dir: Path = Path(".jobmill")
+    archive_url: str | None = None
+    archive_wait_seconds: Positive = 15
+    retention_days: Positive = 7
+    cache_days: NotNegative = 7
+    topic_entries: int = Field(100_000, ge=1)
+
+    provider: Provider | None = None
+    openai_api_key: SecretStr | None = Field(None, validation_alias="OPENAI_API_KEY")
+    openai_base_url: str | None = Field(None, validation_alias="OPENAI_BASE_URL", repr=False)
+    hf_token: SecretStr | None = Field(None, validation_alias="HF_TOKEN")
+    model_name: str | None = Field(None, validation_alias="MODEL_NAME", max_length=300)
+    api: Literal["responses", "chat"] | None = None
+    reasoning_effort: str | None = None
+    context_tokens: int | None = Field(None, ge=1024)
+    local_model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    price_input: NotNegative | None = None
+    price_output: NotNegative | None = None
+
+    concurrency: int | None = Field(None, ge=1, le=10_000)
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+    max_attempts: int = Field(8, ge=1, le=100)
+    backoff_seconds: Positive = 0.5
+    call_timeout_seconds: Positive | None = None
+    provider_batch_poll_seconds: Positive = 30
+
+    lease_seconds: float = Field(5, ge=0.5, le=3600)
+    grace_seconds: NotNegative = 25
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    plugins: CommaList = []
+    executor: Literal["monty", "local", "docker", "e2b", "modal", "blaxel"] = "monty"
+    sandbox_seconds: Positive = 5
+    sandbox_memory_mb: int = Field(256, ge=16)
+    memory_tokens: int = Field(2000, ge=100)
+
+    webhook_urls: CommaList = Field([], repr=False)
+    webhook_secret: SecretStr | None = None
+    api_token: SecretStr | None = None
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the settings, turning a bad one into an error that names its variable."""
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            problems = "; ".join(
+                f"{cls.variable(str(problem['loc'][0]))}: "
+                + problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+            )
+            raise InputError(
+                f"Bad setting {problems}. Correct it in the environment or in .env."
+            ) from None
+        except (SettingsError, OSError, UnicodeError) as error:
+            raise InputError(f"Can't read .env ({error}). Save it as UTF-8 text.") from None
+
+    @classmethod
+    def variable(cls, field: str) -> str:
+        """The environment variable that sets a field."""
+        known = cls.model_fields.get(field)
+        return str(known.validation_alias or f"JOBMILL_{field.upper()}") if known else field
+
+    def to_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        environment = {}
+        for field, value in self:
+            if isinstance(value, SecretStr):
+                value = value.get_secret_value()
+            elif isinstance(value, list):
+                value = ",".join(value)
+            environment[self.variable(field)] = "" if value is None else str(value)
+        return environment
+
+    @property
+    def archive_location(self) -> str:
+        return self.archive_url or str(self.data_dir.expanduser().absolute() / "archive")
+
+    @field_validator("plugins", "webhook_urls", mode="before")
+    @classmethod
+    def _split_commas(cls, value: object) -> object:
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",") if part.strip()]
+        return value
+
+    @field_validator("log_level", "provider", "api", "executor", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("openai_api_key", "hf_token")
+    @classmethod
+    def _fits_a_header(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is None:
+            return None
+        key = secret.get_secret_value().strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("has a character that no key has; paste it again")
+        return SecretStr(key)
+
+    @field_validator("redis_url")
+    @classmethod
+    def _is_redis_url(cls, url: str | None) -> str | None:
+        return _check_url(url, ("redis", "rediss", "unix"), "redis://localhost:6379/0")
+
+    @field_validator("openai_base_url")
+    @classmethod
+    def _is_http_url(cls, url: str | None) -> str | None:
+        return _check_url(url, ("http", "https"), "http://localhost:8000/v1")
+
+
+def _check_url(url: str | None, schemes: tuple[str, ...], example: str) -> str | None:
+    if url is None:
+        return None
+    try:
+        parts = urlsplit(url.strip())
+        place = parts.path if parts.scheme == "unix" else parts.hostname
+        if parts.scheme in schemes and place and parts.port != 0:
+            return url.strip()
+    except ValueError:
+        pass  # Its text can quote part of a password.
+    starts = " or ".join(f"{scheme}://" for scheme in schemes)
+    raise ValueError(f"must be a URL that starts with {starts}, such as {example}")

@@ -1,0 +1,1 @@
+"""Everything that knows where data lives: Redis keys, Lua transitions, topic and archive."""
