@@ -1,0 +1,51 @@
+"""Finds the code in a model's reply."""
+
+import json
+import re
+import textwrap
+
+_OPENING = re.compile(r"<code>|```(?:python3?|py)\b", re.IGNORECASE)
+_OPENING_A_LINE = re.compile(rf"^[ \t]*(?:{_OPENING.pattern})", re.IGNORECASE | re.MULTILINE)
+_FENCED = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json\b)?(.*)```", re.DOTALL)
+
+
+def unfence(text: str) -> str:
+    text = text.strip()
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1].strip() if fenced else text
+
+
+def find_code(reply: str) -> str | None:
+    """The code of `{"thought", "code"}` JSON, of `<code>` tags or of a Python fence.
+
+    Any other JSON object is taken for the answer itself.
+    """
+    bare = unfence(reply)
+    if (structured := _json_object(bare)) is not None:
+        code = structured.get("code")
+        if isinstance(code, str) and structured.keys() <= {"thought", "code"}:
+            return _first_block(code) if _OPENING.match(code.lstrip()) else code
+        return f"final_answer({bare!r})"
+    if _OPENING.search(reply):
+        return _first_block(reply)
+    return bare if "final_answer(" in bare else None
+
+
+def _json_object(text: str) -> dict[str, object] | None:
+    try:
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _first_block(reply: str) -> str:
+    """Later blocks are dropped, since they rest on output that the model has only imagined."""
+    opening = _OPENING_A_LINE.search(reply) or _OPENING.search(reply)
+    assert opening
+    rest = reply[opening.end() :]
+    tag = "</code>" if opening[0].endswith(">") else "```"
+    # A tag in the middle of a line is more likely quoted from a ticket than the block's end.
+    closing = re.search(rf"^[ \t]*{tag}|{tag}[ \t\r]*$", rest, re.MULTILINE)
+    end = closing.start() if closing else rest.rfind(tag)
+    return unfence(textwrap.dedent(rest if end < 0 else rest[:end]))
