@@ -1,0 +1,150 @@
+"""Finding numbers, amounts and ids that a summary has and its ticket doesn't.
+
+Numbers are compared by value, so `3,000원` matches `3천 원` and `$5.00` matches `five dollars`.
+"""
+
+import re
+import unicodedata
+from decimal import Decimal
+from functools import cached_property
+
+from jobmill.workers.summarize.number_words import EASTERN_UNITS, SCALES, eastern_value, spelled
+
+_MAX_REPORTED = 10
+
+_DIGITS = r"\d{1,40}(?:[.,'’]\d{1,40}){0,8}"
+_EASTERN = (
+    rf"{_DIGITS} ?[{EASTERN_UNITS}]{{1,3}}"
+    rf"(?: ?{_DIGITS}[{EASTERN_UNITS}]{{1,3}}){{0,5}}(?: ?{_DIGITS}(?= ?[원円元]))?"
+)
+_NUMBER = re.compile(
+    rf"(?P<eastern>{_EASTERN})"
+    rf"|(?P<digits>{_DIGITS})(?: ?(?P<scale>{'|'.join(SCALES)})(?![a-z]))?",
+    re.IGNORECASE,
+)
+_ID = r"[A-Za-z]{1,40}\d|[A-Z]{2,40}(?:[-_][A-Z]{1,40}){0,4}[-_]\d|\d{1,40}[A-Za-z]{1,40}\d"
+_CLAIM = re.compile(
+    r"(?<![\w.+-])(?P<address>[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)"
+    rf"|(?<![A-Za-z0-9])(?!(?:USD|EUR|GBP|KRW|JPY|x)\d|\d+[xhT]\d)(?P<id>(?:{_ID})[A-Za-z0-9]*"
+    r"(?:[-_.][A-Za-z]*\d[A-Za-z0-9]*)*)"
+    rf"|(?P<number>{_EASTERN}|\d+(?:-\d+)+(?![.,]?\d|[{EASTERN_UNITS}])"
+    rf"|{_DIGITS}(?i: ?(?:{'|'.join(SCALES)})(?![a-z]))?)",
+    re.ASCII,
+)
+_SUSPECT = re.compile(r"[\d@]")
+_CONTINUES = re.compile(r"[.,]?\d")
+_GROUPS = re.compile(r"\d{1,40}(?:[-.) \u00a0]{1,2}\d{1,40}){1,8}(?:,\d\d?(?!\d))?")
+_THOUSANDS = re.compile(
+    r"[1-9]\d{0,2}(?:([,.'’])\d{2,3})(?:\1\d{2,3})*(?<=\d{3})(?:(?!\1)[.,](\d+))?"
+)
+_HOUR = re.compile(r"(?<!\d)(\d\d?)(?::\d\d| ?[ap]\.?m\b| ?시| ?uhr|h)")
+_PIECES = re.compile(r"[a-z]+|\d+")
+
+
+def invented(summary: str, ticket: str) -> list[str]:
+    """The summary's numbers, amounts, ids and addresses that the ticket gives no ground for."""
+    missing: list[str] = []
+    source = None
+    for claim in _claims(unicodedata.normalize("NFKC", summary)):
+        if claim[0] in missing or _quoted(claim[0], ticket):
+            continue
+        source = source or _Source(ticket)
+        if not source.supports(claim):
+            missing.append(claim[0])
+            if len(missing) == _MAX_REPORTED:
+                break
+    return missing
+
+
+def _claims(summary: str) -> list[re.Match[str]]:
+    """Try the costly pattern only from the start of words that hold a digit or an @."""
+    claims, position = [], 0
+    while suspect := _SUSPECT.search(summary, position):
+        word = max(position, summary.rfind(" ", position, suspect.start()) + 1)
+        if not (claim := _CLAIM.search(summary, word)):
+            break
+        claims.append(claim)
+        position = claim.end()
+    return claims
+
+
+def _quoted(claim: str, ticket: str) -> bool:
+    """Whether the ticket has these very characters, and not inside a longer number."""
+    start = ticket.find(claim)
+    if start == -1 or _CONTINUES.match(ticket, start + len(claim)):
+        return False
+    return not ticket[max(start - 2, 0) : start].rstrip(".,")[-1:].isdigit()
+
+
+class _Source:
+    """Every reading of a ticket's numbers. It errs towards more, to raise few false alarms."""
+
+    def __init__(self, ticket: str) -> None:
+        self._text = unicodedata.normalize("NFKC", ticket).lower()
+
+    def supports(self, claim: re.Match[str]) -> bool:
+        text = claim[0].lower()
+        if claim["address"]:
+            return text in self._text
+        if claim["id"]:
+            return f" {' '.join(_PIECES.findall(text))} " in self._pieces
+        if "-" in text and self._has({Decimal(text.replace("-", ""))}):
+            return True
+        return all(self._has_number(number) for number in _NUMBER.finditer(text))
+
+    def _has_number(self, number: re.Match[str]) -> bool:
+        if values := _values(number):
+            return self._has(values)
+        return all(self._has({part}) for part in _parts(number[0]))
+
+    def _has(self, values: set[Decimal]) -> bool:
+        return not (values.isdisjoint(self._written) and values.isdisjoint(self._spelled))
+
+    @cached_property
+    def _pieces(self) -> str:
+        return f" {' '.join(_PIECES.findall(self._text))} "
+
+    @cached_property
+    def _spelled(self) -> set[Decimal]:
+        return spelled(self._text)
+
+    @cached_property
+    def _written(self) -> set[Decimal]:
+        values: set[Decimal] = set()
+        for number in _NUMBER.finditer(self._text):
+            values |= _values(number)
+            if number["eastern"] or number["scale"]:  # The 5 of "5 m" may be metres.
+                for digits in re.findall(_DIGITS, number[0]):
+                    values |= _readings(digits)
+            elif not _readings(number[0]):  # A date, a version or a list.
+                parts = _parts(number[0])
+                values |= {*parts, Decimal(f"{parts[0]}.{parts[1]}")}
+        for groups in _GROUPS.findall(self._text):  # A phone number, or 1 234,50.
+            values |= _readings(re.sub(r"[^\d,]", "", groups))
+        for hour in _HOUR.findall(self._text):
+            values |= {Decimal(int(hour) % 12 or 12), Decimal(int(hour) % 12 + 12), Decimal(0)}
+        return values
+
+
+def _values(number: re.Match[str]) -> set[Decimal]:
+    if number["eastern"]:
+        return {eastern_value(number[0])}
+    readings = _readings(number["digits"])
+    if number["scale"]:
+        return {value * SCALES[number["scale"]] for value in readings}
+    return readings
+
+
+def _readings(digits: str) -> set[Decimal]:
+    """What these digits can mean with either decimal mark: nothing for `1.2.3`."""
+    readings = set()
+    if grouped := _THOUSANDS.fullmatch(digits):
+        whole = digits[: grouped.start(2) - 1] if grouped[2] else digits
+        readings.add(Decimal(f"{whole.replace(grouped[1], '')}.{grouped[2] or 0}"))
+    if re.fullmatch(r"\d+(?:\.\d+)?" if grouped else r"\d+(?:[.,]\d+)?", digits):
+        readings.add(Decimal(digits.replace(",", ".")))
+    return readings
+
+
+def _parts(digits: str) -> list[Decimal]:
+    return [Decimal(part) for part in re.findall(r"\d+", digits)]

@@ -1,0 +1,101 @@
+"""Reading a summary out of a reply. Many servers ignore the schema, so replies vary."""
+
+import json
+import re
+
+import orjson
+
+from jobmill.errors import JobFailed
+from jobmill.llm.chat import UnusableReply
+from jobmill.schemas.summaries import MAX_LINES
+
+_MAX_DEPTH = 4
+_THINKING = re.compile(r"\A(?:<think>.*?(?:</think>|\Z)|.*?\n</think>)", re.DOTALL)
+_CODE_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json)?(.*?)(?:```|\Z)", re.DOTALL)
+_JSON_START = re.compile(
+    r"""\A\{\s*(?:["'}]|\w+\s*:|\Z)|\A\[\s*(?:["'\[\]{]|\Z)|^\{\s*"|\{\s*"summary"\s*:""",
+    re.MULTILINE,
+)
+_BULLET = re.compile(r"(?:[-*•·–]|\d[.)]|\(\d\))(?:\s+|\Z)|[•①-⑨]\s*")
+_LABEL_IN_BOLD = re.compile(r"\A\*\*([^*]{1,40})\*\*")
+_HEADING = re.compile(r"#{1,6} .*|.*[:：]|(?:summary|요약)", re.IGNORECASE)
+_PLACEHOLDERS = frozenset({"n/a", "none", "null", "없음", "해당 없음"})
+_WORD = re.compile(r"[^\W_]")
+_CONTROL = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_REFUSAL = re.compile(
+    r"(?:(?:I['’]m |I am )?sorry|I apologi[sz]e|unfortunately|as an AI[\w ]{0,20})?[,.]? ?(?:but )?"
+    r"I(?: can['’]?t| cannot| won['’]t|(?: am|['’]m) (?:unable|not able) to)"
+    r" (?:help|assist|comply|summari[sz]e|fulfil|do that|provide (?:a|that|this) summary)"
+    r"|죄송(?:하지만|합니다).{0,40}(?:도와 ?드릴|요약(?:할|해 ?드릴)|응할) 수 없",
+    re.IGNORECASE,
+)
+
+
+class BadReply(JobFailed):
+    """The reply is no summary of one to three lines. Asking again may mend that."""
+
+
+def read_reply(reply: str, source: str) -> list[str]:
+    """The summary's lines. `source` is the text that was summarized."""
+    try:
+        value = orjson.loads(reply)
+        lines = _json_lines(reply if type(value) in (int, float) else value)
+    except orjson.JSONDecodeError:
+        lines = _loose_lines(reply.strip())
+    if not lines:
+        raise BadReply("empty_reply", "The model's reply holds no summary.")
+    if (refusal := _REFUSAL.match(lines[0])) and refusal[0] not in source:
+        raise UnusableReply("refused", "The model refused to summarize this text.")
+    if len(lines) > MAX_LINES:
+        raise BadReply(
+            "too_many_lines", f"The model wrote {len(lines)} lines, and the limit is {MAX_LINES}."
+        )
+    return lines
+
+
+def _loose_lines(reply: str) -> list[str]:
+    reply = _THINKING.sub("", reply).strip()
+    fence = _CODE_FENCE.search(reply)
+    if fence and (fence.start() == 0 or _JSON_START.match(fence[1].strip())):
+        reply = fence[1].strip()
+    if start := _JSON_START.search(reply):
+        try:
+            value, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            raise BadReply("bad_reply", "The model's reply is broken or unfinished JSON.") from None
+        return _json_lines(value)
+    lines = _text_lines(reply)
+    return lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
+
+
+def _json_lines(value: object, depth: int = 0) -> list[str]:
+    if isinstance(value, str):
+        return _text_lines(value)
+    if isinstance(value, dict):
+        fields = {key.lower(): item for key, item in value.items()}
+        if "summary" in fields:
+            value = [fields["summary"]]
+        elif fields.get("refusal"):
+            raise UnusableReply("refused", "The model refused to summarize this text.")
+        elif fields.get("error") or "properties" in fields:
+            raise BadReply("bad_reply", "The model's reply is JSON, but not a summary.")
+        else:
+            value = list(value.values())
+    if isinstance(value, list) and depth < _MAX_DEPTH:
+        return [line for item in value for line in _json_lines(item, depth + 1)]
+    if value is None or isinstance(value, bool):
+        return []
+    raise BadReply("bad_reply", "The model's reply is JSON, but not a summary.")
+
+
+def _text_lines(text: str) -> list[str]:
+    lines = []
+    for line in text.splitlines():
+        line = (line if line.isprintable() else _CONTROL.sub("", line)).strip()
+        if bullet := _BULLET.match(line):
+            line = line[bullet.end() :]
+        if line.startswith("**"):
+            line = _LABEL_IN_BOLD.sub(r"\1", line)
+        if _WORD.search(line) and (len(line) > 6 or line.lower().rstrip(".") not in _PLACEHOLDERS):
+            lines.append(line)
+    return lines
