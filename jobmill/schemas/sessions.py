@@ -1,6 +1,24 @@
-"""What a session holds."""
+"""What a session holds, and what a turn is given and gives back."""
 
-from dataclasses import dataclass
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import orjson
+from pydantic import BaseModel, ConfigDict
+
+from jobmill.errors import InputError, NewerFormatError
+
+FORMAT_VERSION = 1
+DEFAULT_AGENT = "default"
+MAX_ID_CHARACTERS = 1000
+MAX_TURN_CHARACTERS = 1_000_000
+MAX_STATE_CHARACTERS = 100_000
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(slots=True)
@@ -11,3 +29,146 @@ class SessionWrite:
     """Set in the session's hash."""
     turn: str
     """One JSON object, appended to the session's history."""
+
+
+class RunOptions(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    session: str
+    agent: str = DEFAULT_AGENT
+    """A name that workers look up among their plug-ins, never an import path."""
+
+
+@dataclass(slots=True)
+class TurnInput:
+    text: str
+
+
+class Turn(BaseModel):
+    """One entry of a session's history. An imported one may have only some of this."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    input: str = ""
+    summary: list[str] | None = None
+    answer: Any = None
+    """What a user's own agent gave."""
+    agent: str = DEFAULT_AGENT
+    job_id: str | None = None
+    at: str | None = None
+
+    def remembered(self) -> "Remembered":
+        if self.answer is None:
+            return Remembered(self.input, "\n".join(self.summary or []))
+        answer = self.answer if isinstance(self.answer, str) else _json(self.answer)
+        return Remembered(self.input, answer)
+
+
+@dataclass(slots=True)
+class Remembered:
+    """An earlier turn as the model sees it."""
+
+    input: str
+    answer: str
+
+
+@dataclass(slots=True)
+class SessionHead:
+    """The session's hash: all that a turn reads, however long the history is."""
+
+    id: str
+    turns: int = 0
+    state: dict[str, Any] = field(default_factory=dict)
+    digest: list[str] = field(default_factory=list)
+    """The running summary of every turn before `recent`."""
+    recent: list[Remembered] = field(default_factory=list)
+    updated_at: str | None = None
+
+    @classmethod
+    def from_hash(cls, fields: Mapping[str, str], session_id: str | None = None) -> Self:
+        session_id = session_id or fields["id"]
+        check_format(int(fields.get("format_version", FORMAT_VERSION)), f"Session {session_id!r}")
+        return cls(
+            session_id,
+            int(fields.get("turns", 0)),
+            orjson.loads(fields.get("state", "{}")),
+            orjson.loads(fields.get("digest", "[]")),
+            [Remembered(**turn) for turn in orjson.loads(fields.get("recent", "[]"))],
+            fields.get("updated_at"),
+        )
+
+    def to_hash(self) -> dict[str, str]:
+        return {
+            "format_version": str(FORMAT_VERSION),
+            "id": self.id,
+            "turns": str(self.turns),
+            "state": _json(self.state),
+            "digest": _json(self.digest),
+            "recent": _json(self.recent),
+            "updated_at": self.updated_at or timestamp(),
+        }
+
+
+class Memory(BaseModel):
+    summary: list[str] = []
+    """At most three lines that stand in for the first `turns` turns of the history."""
+    turns: int = 0
+
+
+class SessionInfo(BaseModel):
+    id: str
+    history_count: int
+    updated_at: str | None = None
+
+
+class Session(SessionInfo):
+    """A whole session, as it is shown, exported and imported."""
+
+    format_version: int = FORMAT_VERSION
+    state: dict[str, Any] = {}
+    memory: Memory = Memory()
+    history: list[Turn]
+
+    def head(self) -> SessionHead:
+        recent = [turn.remembered() for turn in self.history[self.memory.turns :]]
+        return SessionHead(
+            self.id, len(self.history), self.state, self.memory.summary, recent, self.updated_at
+        )
+
+
+def session_key(session_id: str) -> str:
+    """Stands for the id in Redis keys, so that any text can be one."""
+    check_text("A session id", session_id, MAX_ID_CHARACTERS)
+    return hashlib.sha256(session_id.encode()).hexdigest()[:32]
+
+
+def check_text(what: str, text: object, limit: int) -> None:
+    if not isinstance(text, str) or not text:
+        raise InputError(f"{what} must be text of 1 to {limit:,} characters.")
+    if len(text) > limit:
+        raise InputError(
+            f"{what} may have {limit:,} characters, and this one has {len(text):,}. Shorten it."
+        )
+    if broken := _SURROGATE.search(text):
+        raise InputError(
+            f"{what} must be valid Unicode, and character {broken.start() + 1} isn't. "
+            "Give it as UTF-8."
+        )
+
+
+def check_format(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{what} has format {version}, and this release of jobmill reads up to "
+            f"{FORMAT_VERSION}. Upgrade jobmill."
+        )
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value).decode()

@@ -57,6 +57,8 @@ class JobAgent(CodeAgent):  # type: ignore[misc]
         settings: Settings,
         small_model: bool,
     ) -> None:
+        if settings.executor not in ("monty", "local"):
+            extra_tools = ()  # A remote executor runs copies of tools, out of this job's reach.
         tools = [as_tool(tool) for tool in (*agent.tools, *extra_tools)]
         self._definition = agent
         self._line = line

@@ -16,13 +16,16 @@ from pydantic_core import to_jsonable_python
 from smolagents.local_python_executor import CodeOutput
 
 from jobmill.settings import Settings
-from jobmill.workers.agents.values import plain
+from jobmill.workers.agents.values import plain, shorten
 
 MAX_PROCESSES = 16
 MAX_TOOL_CALLS = 200
 MAX_PRINTED_BYTES = 1 << 20
+MAX_ERROR_CHARACTERS = 4000
 MAX_VARIABLE_BYTES = 16 << 20
 
+# Sleeps are handed to an OS handler, and there is none.
+_NO_SLEEP = monty.OSPolicy(sleep="call_host")
 _starting = threading.Lock()
 
 
@@ -40,7 +43,8 @@ class _ToolCall:
 
 @cache
 def _pool(seconds: float) -> monty.Monty:
-    # The pool lasts as long as the worker; its processes end when their pipes close.
+    # The pool lasts as long as the worker; its processes end when their pipes close, or, if
+    # they are running code then, at its time limit.
     return monty.Monty(
         max_processes=MAX_PROCESSES,
         # CPU time, so that a busy machine doesn't fail innocent code.
@@ -62,7 +66,6 @@ class MontyExecutor:
             self._pool = _pool(settings.sandbox_seconds)
         self._limits = monty.ResourceLimits(
             max_feed_duration_secs=settings.sandbox_seconds,
-            max_total_sleep_secs=min(1, settings.sandbox_seconds),
             max_memory=settings.sandbox_memory_mb << 20,
         )
         self._check_answer = check_answer
@@ -92,7 +95,7 @@ class MontyExecutor:
                 raise CodeFailed(f"A step may call tools at most {MAX_TOOL_CALLS} times.")
             return stop
         except monty.MontyError as error:
-            raise CodeFailed(str(error)) from None
+            raise CodeFailed(shorten(str(error), MAX_ERROR_CHARACTERS)) from None
         finally:
             self.state["_print_outputs"] = self._printed.output
 
@@ -101,7 +104,7 @@ class MontyExecutor:
         self._check_wanted()
         result = self._call(work) if isinstance(work, _ToolCall) else None
         host: dict[str, Any] = {"external_lookup": self._tools, "print_callback": self._printed}
-        with self._pool.checkout(limits=self._limits) as session:
+        with self._pool.checkout(limits=self._limits, os_policy=_NO_SLEEP) as session:
             try:
                 if isinstance(work, _ToolCall):
                     paused = session.load_snapshot(work.paused, **host)
