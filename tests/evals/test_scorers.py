@@ -1,0 +1,180 @@
+import json
+import unicodedata
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobmill.schemas.evals import overlap, patterns, scorers
+
+SOLUTIONS = Path(__file__).parents[3] / "shared/data/gsm8k/example_model_solutions.jsonl"
+FRUIT = ["apple", "a pear", "Vitamin C", "C++"]
+
+
+@pytest.mark.parametrize(
+    ("scorer", "answer", "gold", "score"),
+    [
+        ("exact", "  PARIS\n", "Paris", 100),
+        ("exact", unicodedata.normalize("NFD", "서울"), "서울", 100),
+        ("exact", "ＡＢＣ１２", "abc12", 100),
+        ("exact", "STRASSE", "straße", 100),
+        ("exact", "```python\n.py\n```", ".py", 100),
+        ("exact", "```\n42\n```", "42", 100),
+        ("exact", "```42\n```", "42", 100),
+        ("exact", "```42```", "42", 100),
+        ("exact", "`.py`", ".py", 100),
+        ("exact", "`", "`", 100),
+        ("exact", "a\r\nb", "a\nb", 100),
+        ("exact", "py", ".py", 0),
+        ("exact", "Paris.", "Paris", 0),
+        ("exact", "7", "007", 0),
+        ("exact", "102", "10²", 0),
+        ("contains", "정답은 서울입니다", "서울", 100),
+        ("contains", "It is 4.", "4", 100),
+        ("contains", "It is 42, or 1.4, or 4,000", "4", 0),
+        ("contains", "axb", "a.b", 0),
+        ("regex", "order 5521 shipped", r"order \d{4}", 100),
+        ("regex", "`5521`", r"^\d+$", 100),
+        ("regex", "Order", "order", 0),
+        ("f1", "the cat sat", "A cat sat down.", 80),
+        ("f1", "The", "the", 100),
+        ("f1", "서울입니다", "서울", 40),
+        ("rouge", "the cat", "the dog", 50),
+        ("rouge", "환불을", "환불이", 50),
+        ("rouge", "배송 지연", "환불 요청", 0),
+        ("json", '```json\n{"b": [1, 2.0], "a": null}\n```', '{"a":null,"b":[1,2]}', 100),
+        ("json", '{"a": true}', '{"a": 1}', 0),
+        ("json", '{"a": "1"}', '{"a": 1}', 0),
+        ("json", "[2, 1]", "[1, 2]", 0),
+        ("json", "[1]", "", 100),
+        ("json", "NaN", "", 0),
+        pytest.param("json", "[" * 100_000, "", 0, id="deep"),
+        ("contains_json", 'Sure [sic]: {"a": 1}. Done', '{"a": 1}', 100),
+        ("contains_json", "no {json} here", "", 0),
+    ],
+)
+def test_scores(scorer, answer, gold, score):
+    assert scorers.SCORERS[scorer](answer, gold) == pytest.approx(score)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold"),
+    [
+        ("She makes 9 * 2 = $18.", "18"),
+        ("1,234.50 dollars", "1234.5"),
+        ("The answer is 18, from 9 eggs at 2 each.", "18"),
+        ("**Answer:** 9 * 2 = 18", "18"),
+        ("#### 1. Count\n3 and 4 make 7", "7"),
+        ("3 + 4\n#### 7", "7"),
+        (r"so \boxed{\frac{3}{4}} of the 12", "0.75"),
+        ("a loss of -$5", "-5"),
+        ("−5", "-5"),
+        ("pages 10-12", "12"),
+        ("25 m², or 25 m2", "25"),
+        ("1, 2,3", "3"),
+        (".5", "1/2"),
+        ("1e3", "1000"),
+        ("0.30000000000000004", "0.3"),
+        ("1.8 billion", "1800000000"),
+        ("모두 12,000원입니다", "12000"),
+        ("3만 5천 원", "35000"),
+        ("1억 2천만원", "120000000"),
+        ("2만 5000원", "25000"),
+        ("피자 8조각", "8"),
+        ("정답은 ７개입니다. 3명이 남습니다.", "7"),
+    ],
+)
+def test_number_finds_the_answer(answer, gold):
+    assert scorers.number(answer, gold) == 100
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold"),
+    [("18 or 19", "18"), ("-5", "5"), ("none", "0"), ("3.14", "3.1416"), ("3" * 5000, "3"),
+     ("10000000000000001", "10000000000000000"), ("1/0", "1")],
+    ids=lambda text: text[:20],
+)  # fmt: skip
+def test_number_rejects(answer, gold):
+    assert scorers.number(answer, gold) == 0
+
+
+@pytest.mark.skipif(not SOLUTIONS.exists(), reason="needs GSM8K's model solutions")
+def test_number_agrees_with_every_gsm8k_label():
+    rows = [json.loads(line) for line in SOLUTIONS.read_text().splitlines()]
+    agreed = [
+        (scorers.number(model["solution"], row["ground_truth"]) == 100) == model["is_correct"]
+        for row in rows
+        for model in row.values()
+        if isinstance(model, dict)
+    ]
+    assert (sum(agreed), len(agreed)) == (3112, 3112)
+
+
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        ("B", "B"), ("(b)", "B"), ("**B.**", "B"), ("B. a pear", "B"), ("a pear", "B"),
+        ("B) since A is red", "B"), ("A is red, so the answer is B.", "B"), ("정답은 B입니다", "B"),
+        ("I think B", "B"), ("A fruit like this must be B", "B"), ("It is an apple.", "A"),
+        ("Vitamin C", "C"), ("C++", "D"), ("C", "C"),
+        ("A or B", None), ("A, B", None), ("A. apple\nB. a pear", None), ("E", None), ("Hm", None),
+    ],
+)  # fmt: skip
+def test_choice_picks_one_letter_or_none(answer, letter):
+    right = [gold for gold in "ABCD" if scorers.choice(answer, gold, FRUIT)]
+    assert right == ([letter] if letter else [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "wrapped"),
+    [("It is Paris.", "paris", True), ("서울입니다", "서울", True), ("Comparison", "paris", False),
+     ("42", "4", False), ("-4", "4", False)],
+)  # fmt: skip
+def test_wrapped_answers_are_told_from_wrong_ones(answer, gold, wrapped):
+    assert scorers.is_wrapped("exact", answer, gold) is wrapped
+
+
+def test_rouge_takes_the_best_reference_for_each_metric():
+    # The example of section 3.1 of Lin (2004): the longest common subsequence is 3 of 4 words.
+    metrics = overlap.rouge_metrics(
+        "police kill the gunman", ["police killed the gunman", "gunman the kill police"]
+    )
+    assert metrics == pytest.approx({"rouge1": 100, "rouge2": 100 / 3, "rougeL": 75})
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text("abc", min_size=1, max_size=30), st.text("abc", min_size=1, max_size=30))
+def test_the_bitwise_subsequence_matches_the_textbook_table(ours, theirs):
+    row = [0] * (len(theirs) + 1)
+    for token in ours:
+        above, row = row, [0]
+        for place, other in enumerate(theirs):
+            row.append(above[place] + 1 if token == other else max(row[-1], above[place + 1]))
+    expected = 200 * row[-1] / (len(ours) + len(theirs))
+    assert overlap.shared_in_order(ours, theirs) == pytest.approx(expected)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(*[st.text('0123.,-/eE 만천억`{}[]"A\n٣²=#') for _ in range(2)])
+def test_no_answer_breaks_a_scorer(answer, gold):
+    for name, scorer in scorers.SCORERS.items():
+        if not scorers.gold_problem(name, gold):
+            assert 0 <= scorer(answer, gold) <= 100
+
+
+def test_extract_takes_the_last_match_and_its_group():
+    assert patterns.extract(r"Answer: (\w+)", "Answer: no. Wait. Answer: yes") == "yes"
+    assert patterns.extract(r"\d*", "3 then 45 end") == "45"
+    assert patterns.extract(r"Answer: (\w+)", "yes") is None
+
+
+def test_a_runaway_pattern_is_stopped(monkeypatch):
+    monkeypatch.setattr(patterns, "PATTERN_SECONDS", 0.05)
+    with pytest.raises(TimeoutError):
+        scorers.regex("a" * 60 + "!", r"^(a|aa)+$")
+
+
+@pytest.mark.parametrize("pattern", ["(", "((a{1000}){1000}){1000}", "a{999999999}"])
+def test_unusable_patterns_are_refused(pattern):
+    assert "not a usable pattern" in scorers.gold_problem("regex", pattern)
