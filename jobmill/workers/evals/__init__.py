@@ -1,0 +1,37 @@
+"""The eval job: ask one case, and score the answer."""
+
+from jobmill.errors import InputError, JobFailed
+from jobmill.schemas.evals import EvalPlan, Trial
+from jobmill.schemas.evals.building import MICROS
+from jobmill.schemas.evals.scorers import BUILT_IN
+from jobmill.settings import Settings
+from jobmill.workers.evals.grading import Grader
+from jobmill.workers.evals.targets import ask
+from jobmill.workers.handler import Job, Kind, Success
+from jobmill.workers.plugins import load_plugins
+
+__all__ = ["KIND"]
+
+
+async def _handle(job: Job[EvalPlan, Trial]) -> Success:
+    grader = Grader(job.input.case, job.options.options, job.model, job.settings)
+    answer = job.input.stored or await ask(job.input.case, job.options, job.model, job.settings)
+    try:
+        grade = await grader.grade(answer)
+    except JobFailed as failure:
+        # The answer is paid for, and a rescore can still use it.
+        raise JobFailed(failure.code, str(failure), answer.model_dump()) from None
+    assert grade.score is not None
+    return Success(
+        answer.model_dump() | grade.model_dump(),
+        tally={"score_micros": round(grade.score * MICROS)},
+    )
+
+
+def _prepare(settings: Settings) -> None:
+    for name in load_plugins(settings).scorers:
+        if name in BUILT_IN:
+            raise InputError(f"A plug-in scorer is named {name!r}, as a built-in is. Rename it.")
+
+
+KIND = Kind(options=EvalPlan, input=Trial, handle=_handle, prepare=_prepare)

@@ -1,0 +1,90 @@
+"""Putting a case to the thing under test: an agent, the bare model or the summarizer."""
+
+import json
+import time
+from dataclasses import replace
+
+from jobmill.errors import JobFailed, JobSkipped
+from jobmill.llm.chat import Model, Prompt
+from jobmill.schemas.evals import Answer, Case, EvalOptions, EvalPlan
+from jobmill.schemas.evals.cases import Unanswered
+from jobmill.schemas.plugins import Agent
+from jobmill.schemas.tickets import Ticket, transcript
+from jobmill.settings import Settings
+from jobmill.workers.agents import run_agent
+from jobmill.workers.plugins import load_plugins
+from jobmill.workers.summarize import summarize
+
+_BUILT_IN_AGENT = Agent(
+    "eval",
+    "Give final_answer just the answer to the question, with no explanation or extra words.",
+    max_steps=4,
+)
+_OUTPUT_TOKENS = 2048
+_LOCAL_OUTPUT_TOKENS = 512
+
+# These failures are the target's own doing, so they score 0. Any other leaves the case in error.
+_UNANSWERED: dict[str, Unanswered] = {
+    "empty_reply": "empty",
+    "cut_off": "cut_off",
+    "refused": "refused",
+    "step_limit": "out_of_steps",
+    "bad_reply": "malformed",
+    "too_many_lines": "malformed",
+}
+
+
+async def ask(case: Case, plan: EvalPlan, model: Model, settings: Settings) -> Answer:
+    if plan.rescores:
+        raise JobFailed("no_answer", "The run being rescored got no answer to this case.")
+    started = time.monotonic()
+    try:
+        if plan.summary:
+            summary = await summarize(_ticket(case), plan.summary, model)
+            answer = Answer(pred="\n".join(summary.lines), flags=summary.flags)
+        elif plan.options.target == "model":
+            answer = await _ask_model(case, plan.options, model)
+        else:
+            answer = await _ask_agent(case, plan.options, model, settings)
+    except JobSkipped:
+        answer = Answer(unanswered="empty")
+    except JobFailed as failure:
+        if failure.code not in _UNANSWERED:
+            raise
+        answer = Answer(unanswered=_UNANSWERED[failure.code], steps=failure.fields.get("steps", []))
+    answer.seconds = round(time.monotonic() - started, 3)
+    return answer
+
+
+async def _ask_model(case: Case, options: EvalOptions, model: Model) -> Answer:
+    messages = case.conversation
+    if options.instructions:
+        messages.insert(0, {"role": "system", "content": options.instructions})
+    usual = _LOCAL_OUTPUT_TOKENS if model.is_local else _OUTPUT_TOKENS
+    prompt = Prompt(
+        messages, options.max_output_tokens or usual, temperature=0 if model.is_local else None
+    )
+    return Answer(pred=await model.complete(prompt))
+
+
+async def _ask_agent(case: Case, options: EvalOptions, model: Model, settings: Settings) -> Answer:
+    agent = load_plugins(settings).agents.get(options.agent) if options.agent else _BUILT_IN_AGENT
+    if agent is None:
+        raise JobFailed(
+            "unknown_agent",
+            f"This worker has no agent named {options.agent!r}. Add it to JOBMILL_PLUGINS.",
+        )
+    system = [message.content for message in case.messages if message.role == "system"]
+    instructions = "\n\n".join(filter(None, [agent.instructions, options.instructions, *system]))
+    turns = [turn for turn in case.conversation if turn["role"] != "system"]
+    task = transcript(turns) if len(turns) > 1 else turns[0]["content"]
+    run = await run_agent(replace(agent, instructions=instructions), task, model, settings)
+    if run.answer is None or isinstance(run.answer, str):
+        return Answer(pred=run.answer or "", steps=run.steps)
+    return Answer(pred=json.dumps(run.answer, ensure_ascii=False), steps=run.steps)
+
+
+def _ticket(case: Case) -> Ticket:
+    if case.messages:
+        return Ticket(transcript(case.conversation), conversation=True)
+    return Ticket(case.question)
