@@ -1,0 +1,1 @@
+"""Reading tickets and other records from the files users have, and writing results to files."""

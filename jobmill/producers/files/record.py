@@ -1,0 +1,68 @@
+"""What every format's reader yields."""
+
+import re
+import unicodedata
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+_REPEAT_MARK = re.compile(r" \(\d+\)$")
+
+
+class Number(str):
+    """A JSON number, spelled as the file spells it."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False)
+class Origin:
+    """One table or list of records: a file, a sheet, or a member of an archive."""
+
+    name: str
+    format: Literal["table", "json", "text"]
+    unit: str = "line"
+    envelope: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Record:
+    """One row. A table's values are all text; JSON's may also be None, bool, list or dict."""
+
+    values: dict[str, Any]
+    origin: Origin
+    line: int
+    problem: str | None = None
+    """Why the row can't be read, starting with its place. `values` is then a guess, or empty."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.origin.name}, {self.origin.unit} {self.line}"
+
+    @property
+    def envelope(self) -> Mapping[str, Any]:
+        """The other top-level keys of a JSON object whose records are a list under one key."""
+        return self.origin.envelope
+
+    def failing(self, reason: str) -> "Record":
+        self.problem = self.problem or f"{self.place}: {reason}"
+        return self
+
+
+@lru_cache(maxsize=4096)
+def header_key(name: str) -> str:
+    """The form in which names are compared: `Ticket ID`, `ticket_id` and `ticketId` are equal."""
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", unnumbered(name)).casefold())
+
+
+def numbered(name: str, taken: Container[str], count: int = 2) -> str:
+    """A free name for a repeated column: `Comment (2)`."""
+    while f"{name} ({count})" in taken:
+        count += 1
+    return f"{name} ({count})"
+
+
+def unnumbered(name: str) -> str:
+    return _REPEAT_MARK.sub("", name)
