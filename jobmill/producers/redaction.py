@@ -66,7 +66,8 @@ def redact(text: str) -> str:
     """Replace each with [email], [phone], [card] or [resident-number]. Order numbers stay."""
     if "@" in text or "＠" in text:
         text = _EMAIL.sub(_mask_email, text)
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for run in _NUMBER_RUN.finditer(text):
         if run.start() < done:
             continue

@@ -3,6 +3,8 @@
 MAX_ROW_CHARACTERS = 16_000_000
 """One row or JSON record, with all its columns and markup."""
 
+MAX_ID_CHARACTERS = 1_000
+
 MAX_JSON_DEPTH = 100
 
 MAX_UNPACK_RATIO = 300

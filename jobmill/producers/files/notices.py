@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 NOTICES_OF_A_KIND = 5
+_MOST_SINGLE_NOTICES = 20
 
 
 class Notices:
@@ -20,10 +21,14 @@ class Notices:
         if self._counts[kind] <= NOTICES_OF_A_KIND:
             self._notify(printable(message))
 
-    def once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._notify(printable(message))
+    def once(self, message: str, key: str | None = None) -> None:
+        """Say nothing if a message with this key has been said."""
+        if (key or message) not in self._said:
+            self._said.add(key or message)
+            if len(self._said) <= _MOST_SINGLE_NOTICES or not key:
+                self._notify(printable(message))
+            else:
+                self("notices about columns", message)
 
     def close(self) -> None:
         for kind, count in self._counts.items():

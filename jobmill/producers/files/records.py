@@ -3,14 +3,18 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from jobmill.errors import InputError
 from jobmill.producers.files.decoding import BAD_BYTE, Text, decode
-from jobmill.producers.files.delimited import TOO_LONG
-from jobmill.producers.files.headers import Shape, find_shape
-from jobmill.producers.files.json_records import JsonReader
+from jobmill.producers.files.formats.delimited import TOO_LONG
+from jobmill.producers.files.formats.headers import Shape, find_shape
+from jobmill.producers.files.formats.json_records import JsonReader
+from jobmill.producers.files.formats.mail import mail_record
+from jobmill.producers.files.formats.tables import delimited_records
+from jobmill.producers.files.formats.workbooks import workbook_tables
 from jobmill.producers.files.limits import MAX_ROW_CHARACTERS
 from jobmill.producers.files.notices import Notices, printable
 from jobmill.producers.files.record import Number, Origin, Record, header_key
@@ -22,8 +26,6 @@ from jobmill.producers.files.sources import (
     files_of,
     open_sources,
 )
-from jobmill.producers.files.tables import delimited_records
-from jobmill.producers.files.workbooks import workbook_records
 
 __all__ = ["Number", "Record", "RecordReader", "header_key", "read_records"]
 
@@ -56,7 +58,8 @@ def read_records(
         return own > max((sum(header_key(name) in keys for name in i) for i in inner), default=own)
 
     notices = Notices(notify)
-    yield from RecordReader(notices, keys, is_record, encoding).read(source)
+    for _, records in RecordReader(notices, keys, is_record, encoding).tables(source):
+        yield from records
     notices.close()
 
 
@@ -73,27 +76,33 @@ class RecordReader:
     plain_text: bool = False
     """Read a file that is no table and no JSON as one record, `{"text": ...}`."""
 
-    def read(self, source: str | Path) -> Iterator[Record]:
+    def tables(self, source: str | Path) -> Iterator[tuple[Origin, Iterator[Record]]]:
+        """Each file's or sheet's records, which must be read before the next is asked for."""
         found = False
         empty = []
         for file in files_of(source, self.notices):
             for opened in open_sources(file, self.notices):
-                records = self._records(opened)
-                if (first := next(records, None)) is None:
-                    empty.append(opened.name)
-                    continue
-                found = True
-                yield first
-                yield from records
+                empty.append(opened.name)
+                for records in self._tables(opened):
+                    if first := next(records, None):
+                        found = True
+                        empty = [name for name in empty if name != opened.name]
+                        yield first.origin, chain([first], records)
         if not found:
             name = "Standard input" if str(source) == STDIN else printable(str(source))
             raise InputError(f"{name} is empty: it has no rows of data. Check the export.")
         for name in empty:
             self.notices("empty files", f"{name}: passed over, as it has no rows of data.")
 
-    def _records(self, source: Source) -> Iterator[Record]:
+    def _tables(self, source: Source) -> Iterator[Iterator[Record]]:
         if source.head(4) in _WORKBOOK_STARTS:
-            return workbook_records(source, self.expected, self.notices)
+            yield from workbook_tables(source, self.expected, self.notices)
+        elif source.suffix == ".eml":
+            yield iter([mail_record(source)])
+        else:
+            yield self._records(source)
+
+    def _records(self, source: Source) -> Iterator[Record]:
         text = decode(source, self.encoding, self.notices)
         sample = text.head(_SAMPLE_CHARACTERS)
         if not sample.strip(" \t\r\n\ufeff") and len(sample) < _SAMPLE_CHARACTERS:

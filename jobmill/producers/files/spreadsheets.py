@@ -34,7 +34,8 @@ def write_csv(file: IO[bytes], rows: Iterable[ResultRow]) -> None:
         # Quoting every cell keeps it whole where Excel splits on semicolons.
         plain, quoting = csv.writer(stream), csv.writer(stream, quoting=csv.QUOTE_ALL)
         with _table(rows) as (names, table):
-            for cells in chain([names], table):
+            plain.writerow(map(_defused, names))
+            for cells in table:
                 safe = [_defused(str(cell)) for cell in cells]
                 risky = any(";" in cell or "\t" in cell for cell in safe)
                 (quoting if risky else plain).writerow(safe)

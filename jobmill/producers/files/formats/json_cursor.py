@@ -91,7 +91,7 @@ class Cursor:
         """Step into a list. The caller reads one value at each stop."""
         return self._members("]")
 
-    def keys(self) -> Iterator[str]:
+    def names(self) -> Iterator[str]:
         """Step into an object. The caller reads the value of each key."""
         for _ in self._members("}"):
             if self.peek() != '"':

@@ -7,7 +7,13 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from jobmill.producers.files.delimited import NO_SEPARATOR, Dialect, Row, Splitter, looks_like_id
+from jobmill.producers.files.formats.delimited import (
+    NO_SEPARATOR,
+    Dialect,
+    Row,
+    Splitter,
+    looks_like_id,
+)
 from jobmill.producers.files.record import header_key, numbered
 
 SAMPLE_ROWS = 60
@@ -67,7 +73,7 @@ def find_header(rows: Sequence[Row], expected: Container[str]) -> Header | None:
         if known[index] <= known[best] or any(map(_is_value, cells)):
             continue
         wider = _filled(cells) > _filled(filled[best][1])
-        apart = index > 0 and not any(filled[index - 1][0] == row[0] for row in _before(line, rows))
+        apart = index > 0 and filled[index - 1][0] < line - 1 and _is_one_line(filled[index - 1][1])
         most = 2 * known[index] > _filled(cells)
         is_title = index < first_full and _filled(cells) == 1 and not _has_value(filled[first_full])
         if not is_title and (index < first_full or wider or (most and (apart or known[index] > 1))):
@@ -80,13 +86,13 @@ def find_header(rows: Sequence[Row], expected: Container[str]) -> Header | None:
 def find_shape(sample: str, expected: Container[str], suffix: str) -> Shape | None:
     """Try each usual separator, and keep the one that makes the best table."""
     if declared := _DECLARED_SEPARATOR.match(sample):
-        return _shape("\n" + sample.split(sample[declared.end() - 1], 1)[1].removeprefix("\n"),
-                      declared[1], expected)  # fmt: skip
-    single = _shape(sample, NO_SEPARATOR, expected)
+        rest = sample[declared.end() - 1 :]
+        return _shape(rest, Dialect(declared[1]), expected)
+    single = _shape(sample, Dialect(NO_SEPARATOR), expected)
     shapes = [
         shape
         for separator in ("\t" if suffix == ".tsv" else "") + _SEPARATORS
-        if separator in sample and (shape := _shape(sample, separator, expected))
+        if separator in sample and (shape := _shape(sample, Dialect(separator), expected))
         if len(shape.header.cells) > 1
     ]
     if not shapes or not single:
@@ -108,25 +114,16 @@ def find_shape(sample: str, expected: Container[str], suffix: str) -> Shape | No
     return best
 
 
-def _shape(sample: str, separator: str, expected: Container[str]) -> Shape | None:
-    for dialect in (Dialect(separator), Dialect(separator, padded=True)):
-        lines = io.StringIO(sample, newline="")
-        rows = list(islice(Splitter(lines, dialect), SAMPLE_ROWS + _leading_blanks(sample)))
-        if not (header := find_header(rows, expected)):
-            return None
-        if not all(cell.startswith(" ") for cell in header.cells[1:2] or [""]):
-            break
+def _shape(sample: str, dialect: Dialect, expected: Container[str]) -> Shape | None:
+    lines = io.StringIO(sample, newline="")
+    rows = list(islice((row for row in Splitter(lines, dialect) if any(row[1])), SAMPLE_ROWS))
+    if not (header := find_header(rows, expected)):
+        return None
+    if not dialect.padded and header.cells[1:] and header.cells[1].startswith(" "):
+        return _shape(sample, Dialect(dialect.separator, padded=True), expected)
     widths = [len(cells) for line, cells, _ in rows if line > header.line and _filled(cells)]
     regularity = widths.count(len(header.cells)) / len(widths) if widths else 0.5
     return Shape(dialect, header, regularity)
-
-
-def _leading_blanks(sample: str) -> int:
-    return sample.count("\n", 0, len(sample) - len(sample.lstrip()))
-
-
-def _before(line: int, rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if row[0] < line][-1:]
 
 
 def _is_preamble(index: int, filled: list[tuple[int, list[str]]]) -> bool:
@@ -141,6 +138,10 @@ def _is_preamble(index: int, filled: list[tuple[int, list[str]]]) -> bool:
         for row in filled[index + 1 : index + 6]
         if not any(len(earlier) == len(row[1]) > 1 for _, earlier in filled[:index])
     )
+
+
+def _is_one_line(cells: list[str]) -> bool:
+    return not any("\n" in cell for cell in cells)
 
 
 def _filled(cells: list[str]) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from jobmill.producers.files.decoding import BAD_BYTE, Text
-from jobmill.producers.files.delimited import Row, Splitter, bounded_lines, looks_like_id
-from jobmill.producers.files.headers import Header, Shape, clean_name
+from jobmill.producers.files.formats.delimited import Row, Splitter, bounded_lines, looks_like_id
+from jobmill.producers.files.formats.headers import Header, Shape, clean_name
 from jobmill.producers.files.notices import Notices, line_range
 from jobmill.producers.files.record import Origin, Record
 

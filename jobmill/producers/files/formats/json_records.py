@@ -7,8 +7,14 @@ from itertools import islice
 from typing import Any
 
 from jobmill.producers.files.decoding import BAD_BYTE, Text
-from jobmill.producers.files.delimited import TOO_LONG, bounded_lines
-from jobmill.producers.files.json_cursor import TOO_DEEP, Cursor, Parser, explain, nests_too_deep
+from jobmill.producers.files.formats.delimited import TOO_LONG, bounded_lines
+from jobmill.producers.files.formats.json_cursor import (
+    TOO_DEEP,
+    Cursor,
+    Parser,
+    explain,
+    nests_too_deep,
+)
 from jobmill.producers.files.limits import MAX_JSON_DEPTH, MAX_ROW_CHARACTERS
 from jobmill.producers.files.notices import Notices, quoted
 from jobmill.producers.files.record import Number, Origin, Record, header_key
@@ -120,7 +126,7 @@ class JsonReader:
                 yield self._record(cursor.value(), cursor.raw, line)
             return True
         if path and cursor.peek() == "{":
-            for key in cursor.keys():
+            for key in cursor.names():
                 if key == path[0]:
                     found = yield from self._under(cursor, path[1:])
                 else:
@@ -141,7 +147,7 @@ class JsonReader:
         if cursor.peek() != "{" or depth >= _DEEPEST_LIST:
             return cursor.value()
         outline = {}
-        for key in cursor.keys():
+        for key in cursor.names():
             value = self._outline(cursor, depth + 1)
             if (keys_left := self._keys_left - 1) > 0 or isinstance(value, list):
                 outline[key], self._keys_left = value, keys_left

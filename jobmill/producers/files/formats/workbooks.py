@@ -1,0 +1,145 @@
+"""Choose a workbook's sheets, and read their records."""
+
+import datetime
+import zipfile
+from collections.abc import Callable, Container, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from xml.etree.ElementTree import ParseError
+
+from jobmill.errors import InputError
+from jobmill.producers.files.formats.delimited import Row
+from jobmill.producers.files.formats.headers import SAMPLE_ROWS, Header, find_header
+from jobmill.producers.files.formats.tables import table_records
+from jobmill.producers.files.formats.xlsx import Workbook
+from jobmill.producers.files.limits import MAX_UNSTREAMED_BYTES
+from jobmill.producers.files.notices import Notices, quoted
+from jobmill.producers.files.record import Origin, Record
+from jobmill.producers.files.sources import (
+    UNPACK_ERRORS,
+    Source,
+    check_unpacked_size,
+    damaged,
+)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    hidden: bool
+    rows: Callable[[], Iterator[Row]]
+
+
+def workbook_tables(
+    source: Source, expected: Container[str], notices: Notices
+) -> Iterator[Iterator[Record]]:
+    """The sheet whose header has the most expected words, and every sheet with the same words."""
+    with _reporting_damage(source), _sheets(source) as sheets:
+        found = [(sheet, *start) for sheet in sheets if (start := _start(sheet, expected))]
+        if not found:
+            return
+        best, best_header, _, _ = max(
+            found, key=lambda each: (not each[0].hidden, each[3], each[1].known)
+        )
+        for sheet, header, has_title, _ in found:
+            name = f"{source.name}, sheet {quoted([sheet.name])}" if found[1:] else source.name
+            if sheet is best or (not sheet.hidden and {*header.names} == {*best_header.names}):
+                origin = Origin(name, "table", "row")
+                yield _records(source, sheet, header, has_title, origin, notices)
+            else:
+                reason = "it is hidden" if sheet.hidden else "it has other columns"
+                notices(
+                    "sheets passed over",
+                    f"{name}: passed over, as {reason}. To read it, save it as a file of its own.",
+                )
+
+
+def _start(sheet: _Sheet, expected: Container[str]) -> tuple[Header, bool, bool] | None:
+    """The header, whether rows stand above it, and whether rows stand below."""
+    sample = list(islice((row for row in sheet.rows() if any(row[1])), SAMPLE_ROWS))
+    width = max((len(cells) for _, cells, _ in sample), default=0)
+    sample = [(number, cells + [""] * (width - len(cells)), None) for number, cells, _ in sample]
+    header = find_header(sample, expected)
+    return (header, sample[0][0] < header.line, sample[-1][0] > header.line) if header else None
+
+
+def _records(
+    source: Source, sheet: _Sheet, header: Header, has_title: bool, origin: Origin, notices: Notices
+) -> Iterator[Record]:
+    width = len(header.cells)
+
+    def rows() -> Iterator[Row]:
+        previous = header.line
+        for number, cells, _ in sheet.rows():
+            if number > previous + 1:
+                yield number - 1, [], None  # A sheet leaves its empty rows out.
+            if number >= header.line:
+                previous = number
+                if len(cells) > width:
+                    notices(
+                        "rows with cells beyond the header",
+                        f"{origin.name}, row {number}: cells beyond the header were not read.",
+                    )
+                yield number, cells[:width] + [""] * (width - len(cells)), None
+
+    with _reporting_damage(source):
+        yield from table_records(rows(), header, has_title, origin, notices)
+
+
+@contextmanager
+def _reporting_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (*UNPACK_ERRORS, ParseError, ValueError, LookupError, ArithmeticError) as error:
+        raise damaged(source.name, error) from None
+
+
+@contextmanager
+def _sheets(source: Source) -> Iterator[list[_Sheet]]:
+    size = source.size
+    if source.head(2) == b"PK":
+        with zipfile.ZipFile(source.data) as archive:
+            size = check_unpacked_size(source, archive)
+            if "xl/workbook.xml" in archive.namelist():
+                with closing(Workbook(archive)) as book:
+                    book.load()
+                    yield [
+                        _Sheet(name, hidden, partial(book.rows, part))
+                        for name, part, hidden in book.sheets
+                    ]
+                return
+    if size > MAX_UNSTREAMED_BYTES:
+        raise InputError(f"{source.name} is too large for its format. Save it as .xlsx or CSV.")
+    yield _older_sheets(source)
+
+
+def _older_sheets(source: Source) -> list[_Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    def rows(name: str) -> Iterator[Row]:
+        try:
+            table = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        except CalamineError as error:
+            raise damaged(source.name, error) from None
+        return ((number, list(map(_text, row)), None) for number, row in enumerate(table, 1))
+
+    source.data.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(source.data)
+    except CalamineError:
+        raise InputError(
+            f"{source.name} is no workbook, or is damaged or locked with a password. "
+            "Save it as CSV, or as .xlsx without a password."
+        ) from None
+    return [
+        _Sheet(sheet.name, sheet.visible != SheetVisibleEnum.Visible, partial(rows, sheet.name))
+        for sheet in book.sheets_metadata
+    ]
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return cell.isoformat(" ") if isinstance(cell, datetime.datetime) else str(cell)

@@ -1,0 +1,1 @@
+"""From records to tickets: which columns are text, who spoke, and what is private."""
