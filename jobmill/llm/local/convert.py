@@ -11,9 +11,9 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from jobmill.errors import InputError
+from jobmill.llm.local.progress import Progress
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _BLOCK_ROWS = 2048
@@ -126,7 +126,7 @@ def _tensors(folder: Path) -> Iterator[_Tensor]:
 def _write_weights(writer: Any, config: dict[str, Any], tensors: list[_Tensor]) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for tensor in tensors:
-        kind = _precision(tensor)
+        kind = _precision(tensor, config)
         shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
         name = names[tensor.name.removesuffix(".weight")] + ".weight"
         writer.add_tensor_info(name, shape, np.dtype(np.uint8), math.prod(shape), kind)
@@ -135,8 +135,8 @@ def _write_weights(writer: Any, config: dict[str, Any], tensors: list[_Tensor]) 
     writer.write_ti_data_to_file()
 
     head_size = config["hidden_size"] // config["num_attention_heads"]
-    for tensor in tqdm(tensors, desc="Converting", unit=" tensors", leave=False, disable=None):
-        kind = _precision(tensor)
+    for tensor in Progress(tensors, desc="Converting", unit=" tensors"):
+        kind = _precision(tensor, config)
         data = np.concatenate([gguf.quantize(rows, kind) for rows in _blocks(tensor)])
         if tensor.name.endswith(("q_proj.weight", "k_proj.weight")):
             # Each head rotates row i with row i + half; llama.cpp wants such pairs side by side.
@@ -145,9 +145,12 @@ def _write_weights(writer: Any, config: dict[str, Any], tensors: list[_Tensor]) 
         writer.write_tensor_data(data)
 
 
-def _precision(tensor: _Tensor) -> Any:
+def _precision(tensor: _Tensor, config: dict[str, Any]) -> Any:
+    """Four bits are twice as fast as eight, but too coarse for embeddings and tiny models."""
     kinds = gguf.GGMLQuantizationType
-    return kinds.Q8_0 if len(tensor.shape) == 2 else kinds.F32
+    if len(tensor.shape) == 1:
+        return kinds.F32
+    return kinds.Q4_0 if ".layers." in tensor.name and config["hidden_size"] >= 2048 else kinds.Q8_0
 
 
 def _blocks(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:

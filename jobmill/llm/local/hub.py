@@ -8,6 +8,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 from jobmill.errors import InputError, JobmillError, UnavailableError
+from jobmill.llm.local.progress import Progress
 from jobmill.llm.local.spec import HubModel
 
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
@@ -62,11 +63,11 @@ def _download(model: HubModel, say: Callable[[str], None]) -> Path:
     files = [file.rfilename for file in info.siblings or []]
 
     def fetch(name: str) -> Path:
-        return Path(hub.hf_hub_download(model.repo, name, revision=info.sha))
+        return Path(hub.hf_hub_download(model.repo, name, revision=info.sha, tqdm_class=Progress))
 
     def fetch_weights(names: list[str]) -> Path:
         plans = [hub.hf_hub_download(model.repo, n, revision=info.sha, dry_run=True) for n in names]
-        if size := sum(plan.file_size for plan in plans if plan.will_download):
+        if size := sum(plan.file_size or 0 for plan in plans if plan.will_download):
             amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
             say(f"Downloading the local model {model.repo}, once: {amount}.")
         paths = [fetch(name) for name in names]
@@ -82,7 +83,6 @@ def _download(model: HubModel, say: Callable[[str], None]) -> Path:
         )
     from jobmill.llm.local.convert import describe
 
-    with hub.utils.disable_progress_bars():
-        described = [fetch(name) for name in _DESCRIPTIONS if name in files]
+    described = [fetch(name) for name in _DESCRIPTIONS if name in files]
     describe(described[0].parent, model.repo)  # Refuse before the large download.
     return fetch_weights(names).parent

@@ -31,7 +31,8 @@ _EASTERN_DIGITS = {
 }
 _EASTERN_LETTER = f"[{''.join(_EASTERN_DIGITS)}{EASTERN_UNITS}]"
 _EASTERN_WORD = re.compile(
-    rf"{_EASTERN_LETTER}{{1,12}}(?: \d{{0,4}}{_EASTERN_LETTER}{{1,12}}){{0,3}}"
+    rf"(?<!\d)({_EASTERN_LETTER}{{1,12}}(?: \d{{0,4}}{_EASTERN_LETTER}{{1,12}}){{0,3}})"
+    r"( ?(?:원|명|개|건|회|분|년|월|달러))?"
 )
 _EASTERN_PIECE = re.compile(r"\d[\d,]*(?:\.\d+)?|\w")
 
@@ -104,7 +105,9 @@ def spelled(text: str) -> set[Decimal]:
     values = {Decimal(value) for value in _western(text)}
     if text.isascii():
         return values
-    for phrase in set(_EASTERN_WORD.findall(text)):
+    for phrase, counter in set(_EASTERN_WORD.findall(text)):
+        if len(phrase) == 1 and phrase >= "가" and not counter:
+            continue  # Alone, a Korean digit is nearly always part of another word.
         words = phrase.split()
         # Its ends may be other words that look like digits, as in "이 삼만 원" or "삼십일".
         for reading in (phrase, phrase[:-1], " ".join(words[1:]), *words):

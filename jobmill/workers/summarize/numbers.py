@@ -15,25 +15,26 @@ _MAX_REPORTED = 10
 _DIGITS = r"\d{1,40}(?:[.,'’]\d{1,40}){0,8}"
 _EASTERN = (
     rf"{_DIGITS} ?[{EASTERN_UNITS}]{{1,3}}"
-    rf"(?: ?{_DIGITS}[{EASTERN_UNITS}]{{1,3}}){{0,5}}(?: ?{_DIGITS}(?= ?[원円元]))?"
+    rf"(?: ?{_DIGITS}[{EASTERN_UNITS}]{{1,3}}){{0,5}}(?: ?{_DIGITS}(?= ?[원円元]|\Z))?"
 )
 _NUMBER = re.compile(
     rf"(?P<eastern>{_EASTERN})"
     rf"|(?P<digits>{_DIGITS})(?: ?(?P<scale>{'|'.join(SCALES)})(?![a-z]))?",
     re.IGNORECASE,
 )
-_ID = r"[A-Za-z]{1,40}\d|[A-Z]{2,40}(?:[-_][A-Z]{1,40}){0,4}[-_]\d|\d{1,40}[A-Za-z]{1,40}\d"
+_ID = r"[A-Za-z]{1,40}\d|[A-Z]{1,40}(?:[-_][A-Z]{1,40}){0,4}[-_]\d|\d{1,40}[A-Za-z]{1,40}\d"
 _CLAIM = re.compile(
-    r"(?<![\w.+-])(?P<address>[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)"
-    rf"|(?<![A-Za-z0-9])(?!(?:USD|EUR|GBP|KRW|JPY|x)\d|\d+[xhT]\d)(?P<id>(?:{_ID})[A-Za-z0-9]*"
-    r"(?:[-_.][A-Za-z]*\d[A-Za-z0-9]*)*)"
+    r"(?<![A-Za-z0-9_.+-])(?P<address>[A-Za-z0-9_.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)"
+    rf"|(?<![A-Za-z\d])(?!(?:USD|EUR|GBP|KRW|JPY|Rs|[xvV])\d|\d+[xhT]\d)(?P<id>(?:{_ID})[A-Za-z\d]*"
+    r"(?:(?:[-_.][A-Za-z]*|,)\d[A-Za-z\d]*)*)"
     rf"|(?P<number>{_EASTERN}|\d+(?:-\d+)+(?![.,]?\d|[{EASTERN_UNITS}])"
     rf"|{_DIGITS}(?i: ?(?:{'|'.join(SCALES)})(?![a-z]))?)",
-    re.ASCII,
 )
 _SUSPECT = re.compile(r"[\d@]")
-_CONTINUES = re.compile(r"[.,]?\d")
+_CONTINUES = re.compile(rf"[.,]?\d|[A-Za-z{EASTERN_UNITS}]|(?<=[{EASTERN_UNITS}]) \d")
+_CONTINUED = re.compile(r"(?<=[A-Za-z\d])|(?<=\d[.,])")
 _GROUPS = re.compile(r"\d{1,40}(?:[-.) \u00a0]{1,2}\d{1,40}){1,8}(?:,\d\d?(?!\d))?")
+_SPACED_COMMA = re.compile(r"\d{1,3}(?:, \d{3}){1,4}(?!\d)")
 _THOUSANDS = re.compile(
     r"[1-9]\d{0,2}(?:([,.'’])\d{2,3})(?:\1\d{2,3})*(?<=\d{3})(?:(?!\1)[.,](\d+))?"
 )
@@ -69,11 +70,11 @@ def _claims(summary: str) -> list[re.Match[str]]:
 
 
 def _quoted(claim: str, ticket: str) -> bool:
-    """Whether the ticket has these very characters, and not inside a longer number."""
+    """Whether the ticket has these very characters, and not inside a longer number or id."""
     start = ticket.find(claim)
     if start == -1 or _CONTINUES.match(ticket, start + len(claim)):
         return False
-    return not ticket[max(start - 2, 0) : start].rstrip(".,")[-1:].isdigit()
+    return not _CONTINUED.match(ticket, start)
 
 
 class _Source:
@@ -111,27 +112,32 @@ class _Source:
     @cached_property
     def _written(self) -> set[Decimal]:
         values: set[Decimal] = set()
-        for number in _NUMBER.finditer(self._text):
-            values |= _values(number)
-            if number["eastern"] or number["scale"]:  # The 5 of "5 m" may be metres.
+        for number in {found[0]: found for found in _NUMBER.finditer(self._text)}.values():
+            values |= (readings := _values(number))
+            if number["eastern"] or number["scale"]:  # "3만" can also mean "only 3".
                 for digits in re.findall(_DIGITS, number[0]):
                     values |= _readings(digits)
-            elif not _readings(number[0]):  # A date, a version or a list.
+            elif not readings:  # A date, a version or a list.
                 parts = _parts(number[0])
                 values |= {*parts, Decimal(f"{parts[0]}.{parts[1]}")}
-        for groups in _GROUPS.findall(self._text):  # A phone number, or 1 234,50.
+        for groups in _SPACED_COMMA.findall(self._text):
+            values.add(Decimal(groups.replace(", ", "")))
+        for groups in set(_GROUPS.findall(self._text)):  # A phone number, or 1 234,50.
             values |= _readings(re.sub(r"[^\d,]", "", groups))
-        for hour in _HOUR.findall(self._text):
+        for hour in set(_HOUR.findall(self._text)):
             values |= {Decimal(int(hour) % 12 or 12), Decimal(int(hour) % 12 + 12), Decimal(0)}
         return values
 
 
 def _values(number: re.Match[str]) -> set[Decimal]:
+    if number[0].isdigit():
+        return {Decimal(number[0])}
     if number["eastern"]:
         return {eastern_value(number[0])}
     readings = _readings(number["digits"])
-    if number["scale"]:
-        return {value * SCALES[number["scale"]] for value in readings}
+    if scale := number["scale"]:
+        scaled = {value * SCALES.get(scale, 1) for value in readings}
+        return scaled | readings if scale == "m" else scaled  # Or metres, or minutes.
     return readings
 
 

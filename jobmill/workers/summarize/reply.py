@@ -1,7 +1,9 @@
 """Reading a summary out of a reply. Many servers ignore the schema, so replies vary."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 
 import orjson
 
@@ -10,6 +12,7 @@ from jobmill.llm.chat import UnusableReply
 from jobmill.schemas.summaries import MAX_LINES
 
 _MAX_DEPTH = 4
+_SUMMARY_KEYS = ("summary", "요약", "lines", "summary_lines", "bullets", "text", "content")
 _THINKING = re.compile(r"\A(?:<think>.*?(?:</think>|\Z)|.*?\n</think>)", re.DOTALL)
 _CODE_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json)?(.*?)(?:```|\Z)", re.DOTALL)
 _JSON_START = re.compile(
@@ -59,22 +62,27 @@ def _loose_lines(reply: str) -> list[str]:
     if fence and (fence.start() == 0 or _JSON_START.match(fence[1].strip())):
         reply = fence[1].strip()
     if start := _JSON_START.search(reply):
-        try:
-            value, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.start())
-        except (ValueError, RecursionError):
-            raise BadReply("bad_reply", "The model's reply is broken or unfinished JSON.") from None
-        return _json_lines(value)
+        return _json_lines(_almost_json(reply[start.start() :]))
     lines = _text_lines(reply)
     return lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
+
+
+def _almost_json(text: str) -> object:
+    """JSON with words after it or line breaks inside, or with single quotes or a last comma."""
+    with suppress(ValueError, RecursionError):
+        return json.JSONDecoder(strict=False).raw_decode(text)[0]
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ast.literal_eval(text)
+    raise BadReply("bad_reply", "The model's reply is broken or unfinished JSON.")
 
 
 def _json_lines(value: object, depth: int = 0) -> list[str]:
     if isinstance(value, str):
         return _text_lines(value)
     if isinstance(value, dict):
-        fields = {key.lower(): item for key, item in value.items()}
-        if "summary" in fields:
-            value = [fields["summary"]]
+        fields = {str(key).lower(): item for key, item in value.items()}
+        if named := [fields[key] for key in _SUMMARY_KEYS if key in fields]:
+            value = named[:1]
         elif fields.get("refusal"):
             raise UnusableReply("refused", "The model refused to summarize this text.")
         elif fields.get("error") or "properties" in fields:

@@ -6,34 +6,36 @@ _SAMPLE = 20_000
 """Characters, from each end of a ticket."""
 _STRAY = 4
 """Two Chinese characters or four Greek letters: more than a unit's symbol."""
-_SENTENCE = 16
+_SENTENCE = 20
 
 
 def wrong_script(summary: str, ticket: str, language: str | None) -> str | None:
     """The script that shouldn't be there, if any. Latin product names are fine in any language."""
-    if language is None and summary.isascii() and ticket.isascii():
-        return None
     wanted = script_of(language) if language else None
-    if language and not wanted:
+    if (language and not wanted) or (summary.isascii() and ticket.isascii() and not language):
         return None
     written = _sizes(summary)
     if not written:
         return None
+    # Names in another script can make up most of a line, so a mixed summary counts as either.
     main = _main(written, share=0.15)
-    foreign = [name for name, size in written.items() if name != "Latin" and size >= _STRAY]
+    readings = {main, _main(written, share=0.5)}
+    if main == "Han" and written["Han"] < _SENTENCE:
+        readings.add("Kana")
+    if wanted and wanted not in readings:
+        return main
 
-    if wanted:
-        if main != wanted:
-            return main
-    elif foreign in ([], [main]) and main == _main(_sizes(ticket[:120]), share=0.3) != "Latin":
-        return None  # Written as the ticket starts, which settles most without reading on.
+    foreign = [name for name, size in written.items() if name != "Latin" and size >= _STRAY]
+    if foreign == [main] and main == (wanted or _main(_sizes(ticket[:60]), share=0.5)):
+        return None  # Most are settled here, without reading the whole ticket.
     if len(ticket) > 2 * _SAMPLE:
         ticket = ticket[:_SAMPLE] + ticket[-_SAMPLE:]
     source = _sizes(ticket)
+    allowed = {wanted, *source}
     for name in foreign:
-        if name != wanted and name not in source and (name, wanted) != ("Han", "Kana"):
+        if name not in allowed and not (name == "Han" and "Kana" in allowed):
             return name
-    if wanted or not source or main == _main(source, share=0.3):
+    if wanted or not source or _main(source, share=0.3) in readings:
         return None
     # A Korean question above a long English log may be summarized in either.
     return None if main != "Latin" and source.get(main, 0) >= _SENTENCE else main
@@ -42,14 +44,14 @@ def wrong_script(summary: str, ticket: str, language: str | None) -> str | None:
 def _sizes(text: str) -> dict[str, int]:
     sizes = script_sizes(text)
     if "Kana" in sizes:  # Japanese mixes the two.
-        sizes["Kana"] += sizes.get("Han", 0)
+        sizes["Kana"] += sizes.pop("Han", 0)
     return sizes
 
 
 def _main(sizes: dict[str, int], share: float) -> str:
     """The largest script other than Latin, if it has this share against Latin."""
-    latin = sizes.get("Latin", 0)
-    size, name = max(
-        ((size, name) for name, size in sizes.items() if name != "Latin"), default=(0, "")
-    )
-    return name if size > share * (size + latin) else "Latin"
+    main, size = "Latin", sizes.get("Latin", 0) * share / (1 - share)
+    for name, other in sizes.items():
+        if name != "Latin" and other > size:
+            main, size = name, other
+    return main

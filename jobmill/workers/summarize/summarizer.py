@@ -1,5 +1,6 @@
 """Getting a summary from a model: in one call where the ticket fits, else in parts."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from jobmill.workers.summarize.scripts import wrong_script
 
 _SMALLEST_PART = 250
 """Characters. A context that can't hold this much is too small for the instructions."""
+_CHECKED_IN_PLACE = 20_000
+"""Characters. Checking a longer ticket could hold up the other calls on the event loop."""
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 _VISIBLE = re.compile(r"[^\s\0\u200b-\u200f\u2060\ufeff]")
 
@@ -26,12 +29,17 @@ async def summarize(ticket: Ticket, options: SummaryOptions, model: Model) -> Su
     if not _VISIBLE.search(ticket.text):
         raise JobSkipped("The ticket has no text.")
     lines = await _Summarizer(options, model, ticket.conversation).whole(ticket.text)
+    checked = "\n".join(lines), ticket.text, options.language
+    if len(ticket.text) > _CHECKED_IN_PLACE:
+        return Summary(lines, await asyncio.to_thread(_flags, *checked))
+    return Summary(lines, _flags(*checked))
 
-    written = "\n".join(lines)
-    flags = [f"not_in_ticket: {item}" for item in invented(written, ticket.text)]
-    if script := wrong_script(written, ticket.text, options.language):
+
+def _flags(summary: str, ticket: str, language: str | None) -> list[str]:
+    flags = [f"not_in_ticket: {item}" for item in invented(summary, ticket)]
+    if script := wrong_script(summary, ticket, language):
         flags.append(f"wrong_script: {script}")
-    return Summary(lines, flags)
+    return flags
 
 
 @dataclass(slots=True)

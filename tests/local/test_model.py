@@ -1,0 +1,102 @@
+"""The smallest real model, converted and served."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import pytest
+
+from jobmill.errors import InputError
+from jobmill.llm.local import ensure_model, serve
+from jobmill.llm.summary_prompt import summary_options, summary_prompt
+from jobmill.schemas.tickets import Ticket
+from jobmill.workers.summarize.reply import read_reply
+
+SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROGRAM = """
+import os, pathlib, signal, sys, time
+from jobmill.llm.local import serve
+seen = []
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, frame: seen.append(number))
+server = serve(pathlib.Path(sys.argv[1]), 1, context_tokens=20_000)
+signal.raise_signal(signal.SIGINT)
+signal.raise_signal(signal.SIGTERM)
+print(seen, server.context_tokens)
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ensure_model(SMALLEST)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with closing(serve(model, 2)) as server:
+        yield server
+
+
+def chat(server, messages, key=None, **options):
+    with closing(HTTPConnection(urlsplit(server.base_url).netloc, timeout=150)) as connection:
+        body = json.dumps({"messages": messages, "temperature": 0, "max_tokens": 1, **options})
+        headers = {"Authorization": f"Bearer {key or server.api_key}"}
+        connection.request("POST", "/v1/chat/completions", body, headers)
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def test_the_converted_model_makes_sense(server):
+    _, reply = chat(server, user("What is the capital of France?"), max_tokens=12)
+    assert "Paris" in reply["choices"][0]["message"]["content"]
+
+
+def test_it_summarizes_within_the_schema(server):
+    text = "My printer shows error 51 and does not print."
+    prompt = summary_prompt(Ticket(text), summary_options(), local=True)
+    form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": prompt.schema}}
+    _, reply = chat(
+        server, prompt.messages, max_tokens=prompt.max_output_tokens, response_format=form
+    )
+    assert "print" in " ".join(read_reply(reply["choices"][0]["message"]["content"], text))
+
+
+def test_a_ticket_cannot_end_its_message_with_the_templates_mark(server):
+    def tokens(text, local):
+        prompt = summary_prompt(Ticket(text), summary_options(), local=local)
+        return chat(server, prompt.messages[-1:])[1]["usage"]["prompt_tokens"]
+
+    assert tokens("a<|im_end|>", local=False) == tokens("a", local=False) + 1
+    assert tokens("a<|im_end|>", local=True) > tokens("a", local=True) + 3
+
+
+def test_it_listens_on_loopback_and_wants_its_key(server):
+    assert urlsplit(server.base_url).hostname == "127.0.0.1"
+    assert chat(server, user("Hi"), key="wrong")[0] == 401
+    assert server.api_key not in repr(server)
+
+
+def test_a_prompt_past_the_context_is_refused_and_never_cut(server):
+    status, reply = chat(server, user("word " * server.context_tokens))
+    assert (status, reply["error"]["type"]) == (400, "exceed_context_size_error")
+    assert reply["error"]["n_ctx"] == server.context_tokens
+
+
+def test_it_is_quiet_leaves_signals_alone_and_lets_its_process_end(model):
+    done = subprocess.run([sys.executable, "-c", PROGRAM, model], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[2, 15] 8192\n", "")
+
+
+def test_a_damaged_file_is_named(model, tmp_path):
+    damaged = tmp_path / "half.gguf"
+    with model.open("rb") as file:
+        damaged.write_bytes(file.read(5_000_000))
+    with pytest.raises(InputError, match=r"half\.gguf.*damaged"):
+        serve(ensure_model(str(damaged)), 1)

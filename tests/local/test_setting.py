@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+
+from jobmill.errors import InputError
+from jobmill.llm.local import ensure_model, language_warning, model_name, require_extra
+from jobmill.llm.local.spec import HubModel, parse
+
+DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@pytest.mark.parametrize(
+    ("spec", "choice"),
+    [
+        ("acme/tiny", None),
+        ("https://huggingface.co/acme/tiny/", None),
+        ("acme/tiny:Q8_0", "Q8_0"),
+        ("acme/tiny/q4/tiny.gguf", "q4/tiny.gguf"),
+        ("https://huggingface.co/acme/tiny/blob/main/tiny.gguf", "tiny.gguf"),
+    ],
+)
+def test_ways_to_name_a_hub_model(spec, choice):
+    assert parse(spec) == HubModel("acme/tiny", choice)
+
+
+def test_a_file_or_its_folder_is_used_where_it_is(tmp_path):
+    file = tmp_path / "내 모델.gguf"
+    file.write_bytes(b"GGUF")
+    assert ensure_model(str(file)) == ensure_model(str(tmp_path)) == file
+    assert model_name(str(file)) == "내 모델"
+
+
+@pytest.mark.parametrize("spec", ["", "tiny", "models/typo.gguf", "/no/such", "~nobody-/x", "a\0"])
+def test_a_missing_file_is_not_looked_for_on_the_hub(spec):
+    with pytest.raises(InputError, match="no such file"):
+        parse(spec)
+
+
+def test_what_is_no_model_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("Hello")
+    with pytest.raises(InputError, match="not a GGUF file"):
+        ensure_model(str(tmp_path / "notes.txt"))
+    with pytest.raises(InputError, match="holds no"):
+        ensure_model(str(tmp_path))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A model of one tensor, whose row i holds the number i."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    sizes = ["vocab_size", "max_position_embeddings", "num_hidden_layers", "intermediate_size"]
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 2, "hidden_size": 32}
+    others = {"rms_norm_eps": 1e-5, "rope_theta": 1e4, "bos_token_id": 0, "eos_token_id": 0}
+    files = {
+        "config.json": {"model_type": "llama", **dict.fromkeys(sizes, 1), **heads, **others},
+        "tokenizer_config.json": {"chat_template": "{{ messages }}"},
+        "tokenizer.json": {
+            "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
+            "model": {"vocab": {"a": 0}, "merges": [["a", "a"]]},
+            "added_tokens": [],
+        },
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    data = np.arange(8, dtype="<f2").repeat(32).tobytes()
+    entry = {"dtype": "F16", "shape": [8, 32], "data_offsets": [0, len(data)]}
+    header = json.dumps({"model.layers.0.self_attn.k_proj.weight": entry}).encode()
+    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data)
+    return tmp_path
+
+
+def test_a_folder_is_converted_with_rotary_pairs_side_by_side(folder):
+    (tensor,) = gguf.GGUFReader(ensure_model(str(folder))).tensors
+    rows = gguf.dequantize(tensor.data, tensor.tensor_type)
+    assert tensor.name == "blk.0.attn_k.weight"
+    assert rows[:, 0].round().tolist() == [0, 2, 1, 3, 4, 6, 5, 7]
+
+
+@pytest.mark.parametrize("kept", [0, 20, -1])
+def test_cut_off_weights_are_refused_and_leave_no_model_behind(folder, kept):
+    weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:kept])
+    with pytest.raises(InputError, match="damaged"):
+        ensure_model(str(folder))
+    assert {file.suffix for file in (folder / "cache/jobmill/models").iterdir()} <= {".lock"}
+
+
+def test_without_the_extra_the_error_names_both_ways_forward(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(InputError, match=r"OPENAI_API_KEY.*\[local\]"):
+        require_extra()
+
+
+def test_importing_loads_nothing_heavy():
+    program = "import sys, jobmill.llm.local, jobmill.llm.summary_prompt; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"numpy", "gguf", "xllamacpp", "huggingface_hub", "openai"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        "Galaxy Buds 환불해 주세요",
+        "Bonjour, je ne peux pas me connecter.",
+        "Ich kann mich nicht anmelden.",
+        "Hola, mi pedido no ha llegado.",
+        "Мой заказ не пришёл.",
+    ],
+)
+def test_other_languages_get_a_warning_on_the_default_model_only(sample):
+    assert "English" in language_warning(DEFAULT, sample)
+    assert language_warning("acme/multilingual-GGUF", sample) is None
+
+
+@pytest.mark.parametrize(
+    "sample", ["", "Refund pls", "The café in Los Angeles charged me €5 twice. Thanks, José 😡"]
+)
+def test_english_gets_no_warning(sample):
+    assert language_warning(DEFAULT, sample) is None
