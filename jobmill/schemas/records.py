@@ -1,0 +1,114 @@
+"""What jobs and batches look like from outside: results, statuses and workers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from jobmill.errors import NewerFormatError
+
+FORMAT_VERSION = 1
+NANOS_PER_USD = 1_000_000_000
+
+JobStatus = Literal["succeeded", "failed", "skipped", "cancelled"]
+BatchState = Literal["running", "paused", "cancelling", "finished"]
+
+
+def newer_format(what: str) -> NewerFormatError:
+    return NewerFormatError(
+        f"{what} was written by a later release of jobmill (this one reads format "
+        f"{FORMAT_VERSION}) and has been left untouched. Upgrade jobmill to open it."
+    )
+
+
+def check_format(version: int | str | None, what: str) -> None:
+    if int(version or 0) > FORMAT_VERSION:
+        raise newer_format(what)
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class Usage(BaseModel):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    """None when the model's price is unknown."""
+
+
+class Result(BaseModel):
+    """How one job ended. Each job kind adds fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str
+    status: JobStatus
+    summary: list[str] = []
+    error: Problem | None = None
+    flags: list[str] = []
+    cached: bool = False
+    usage: Usage
+    attempts: int
+    job_id: str
+    batch_id: str
+    kind: str
+    model: str | None
+    format_version: int
+
+
+class Counts(BaseModel):
+    total: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+    cancelled: int = 0
+    cached: int = 0
+    flagged: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.skipped + self.cancelled
+
+
+class BatchStatus(BaseModel):
+    """Where a batch, or a job that was submitted on its own, stands."""
+
+    id: str
+    kind: str
+    name: str
+    state: BatchState
+    sealed: bool
+    """Whether its producer has submitted the last job."""
+    model: str | None
+    prompt_version: str | None
+    counts: Counts
+    running: int
+    usage: Usage
+    budget_usd: float | None
+    pause_reason: Problem | None
+    created_at: datetime
+    finished_at: datetime | None
+    position: str | None
+    """The topic entry of its latest event."""
+
+
+class WorkerStatus(BaseModel):
+    """What a worker advertises. It holds no key."""
+
+    id: str
+    kinds: list[str]
+    provider: str
+    """Who sees the text, for people to read: "OpenAI", a server's address..."""
+    model: str
+    price: tuple[float, float] | None = None
+    """Dollars for a million input tokens and for a million output tokens."""
+    concurrency: int
+    running: int = 0
+    agents: list[str] = []
+    scorers: list[str] = []
+    archive_problem: str | None = None
+    counters: dict[str, int] = {}
+    """Since it started: jobs, calls, retries, throttled, stale_commits, call_ms, and
+    `calls_within:<seconds>`, a histogram of latency."""

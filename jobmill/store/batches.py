@@ -1,0 +1,263 @@
+"""Creating batches, reading them, and steering them."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import orjson
+
+from jobmill.errors import InputError, JobmillError, NotFoundError
+from jobmill.schemas.records import (
+    NANOS_PER_USD,
+    BatchStatus,
+    Counts,
+    Problem,
+    Usage,
+    check_format,
+    newer_format,
+)
+from jobmill.store import keys
+from jobmill.store.connection import LONGEST_BLOCK_SECONDS, Store, decode_hash
+
+Reuse = Literal["always", "unfinished", "never"]
+
+PAGE = 1000
+_ID = re.compile(r"b-\d{8}-[0-9a-f]+|j-[0-9a-f]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSpec:
+    """What a batch's jobs share."""
+
+    kind: str
+    options: str
+    """JSON, which the kind's handler is given."""
+    name: str = ""
+    model: str | None = None
+    """If None, the first worker to claim a job fixes it."""
+    prompt_version: str | None = None
+    cache: Literal["use", "refresh"] | None = None
+    threshold: float | None = None
+    """Makes the batch's final event carry a verdict on its jobs' `score_micros`."""
+    session: str | None = None
+    """A session's key. Single jobs that share one run one at a time, in order."""
+    budget_usd: float | None = None
+    price: tuple[float, float] | None = None
+    provider_batch: bool = False
+
+    def fields(self) -> list[str]:
+        stored = {
+            "kind": self.kind,
+            "options": self.options,
+            "name": self.name,
+            "model": self.model,
+            "prompt_version": self.prompt_version,
+            "cache": self.cache,
+            "threshold": self.threshold,
+            "session": self.session,
+            "provider_batch": 1 if self.provider_batch else None,
+        }
+        return _flatten(stored) + _money_fields(self.budget_usd, self.price)
+
+
+def encode_input(known: dict[str, Any], body: bytes, digest: bytes = b"") -> bytes:
+    """A job as it is stored: three lines, so that Lua needs to parse none.
+
+    `known` starts the job's record however it ends, and holds at least its `id`. `body` is JSON
+    for the handler. `digest` is the job's key in the cache, if it has one.
+    """
+    return b"%b\n%b\n%b" % (orjson.dumps(known), digest, body)
+
+
+def decode_input(stored: bytes) -> tuple[dict[str, Any], bytes, str]:
+    known, digest, body = stored.split(b"\n", 2)
+    return orjson.loads(known), body, digest.decode()
+
+
+def is_single(batch_id: str) -> bool:
+    return batch_id.startswith("j-")
+
+
+def is_batch_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def job_id(batch_id: str, index: int | str) -> str:
+    return batch_id if is_single(batch_id) else f"{batch_id}.{index}"
+
+
+def new_job_id() -> str:
+    return f"j-{secrets.token_hex(10)}"
+
+
+def open_batch(
+    store: Store, spec: BatchSpec, identity: str | None = None, reuse: Reuse = "always"
+) -> tuple[str, bool]:
+    """Return the id of the batch with this identity, and whether it was there already."""
+    unused = f"b-{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(6)}"
+    args = {"fields": spec.fields(), "identity": identity, "model": spec.model, "reuse": reuse}
+    outcome, batch_id = store.run("open", {"batch": unused, **args})
+    _raise_for(outcome, batch_id.decode())
+    return batch_id.decode(), outcome == b"resumed"
+
+
+def submit(store: Store, batch_id: str, first: int, inputs: Sequence[bytes], *, seal: bool) -> None:
+    """Store up to `PAGE` encoded inputs, the first of them at index `first`."""
+    outcome, total = store.run("submit", {"batch": batch_id, "first": first, "seal": seal}, *inputs)
+    _raise_for(outcome, batch_id)
+    if outcome == b"sealed":
+        raise JobmillError(f"Batch {batch_id} was cancelled while it was being submitted.")
+    if outcome == b"gap":
+        raise JobmillError(
+            f"Redis has lost jobs of batch {batch_id}: it holds {total} of the {first} submitted. "
+            "Submit the batch again, and see `jobmill doctor` about persistence."
+        )
+
+
+def submit_single(store: Store, single_id: str, spec: BatchSpec, encoded_input: bytes) -> None:
+    """Store one job on its own, unless this id is taken already."""
+    args = {"batch": single_id, "first": 0, "seal": True, "fields": [*spec.fields(), "single", "1"]}
+    _raise_for(store.run("submit", args, encoded_input)[0], single_id)
+
+
+def read_fields(store: Store, batch_id: str) -> dict[str, str]:
+    fields = (
+        decode_hash(store.redis.hgetall(keys.BATCH + batch_id)) if is_batch_id(batch_id) else {}
+    )
+    check_format(fields.get("format_version"), f"Batch {batch_id}")
+    if not fields:
+        _raise_for(b"missing", batch_id)
+    return fields
+
+
+def read_status(store: Store, batch_id: str) -> BatchStatus:
+    fields = read_fields(store, batch_id)
+
+    def number(name: str) -> int:
+        return int(fields.get(name, 0))
+
+    def moment(name: str) -> datetime:
+        return datetime.fromtimestamp(number(name) / 1000, UTC)
+
+    is_paused = fields["state"] == "paused"
+    return BatchStatus(
+        id=batch_id,
+        kind=fields["kind"],
+        name=fields["name"],
+        state=fields["state"],
+        sealed="sealed" in fields,
+        model=fields.get("model"),
+        prompt_version=fields.get("prompt_version"),
+        counts=Counts(**{name: number(name) for name in Counts.model_fields}),
+        running=number("running"),
+        usage=Usage(
+            input_tokens=number("input_tokens"),
+            output_tokens=number("output_tokens"),
+            cost_usd=None if number("unpriced") else number("cost_nanos") / NANOS_PER_USD,
+        ),
+        budget_usd=number("budget") / NANOS_PER_USD if "budget" in fields else None,
+        pause_reason=(
+            Problem(code=fields["pause_code"], message=fields["pause_message"])
+            if is_paused
+            else None
+        ),
+        created_at=moment("created_at"),
+        finished_at=moment("finished_at") if "finished_at" in fields else None,
+        position=fields.get("last_position"),
+    )
+
+
+def read_records(
+    store: Store, batch_id: str, start: int, stop: int
+) -> Iterator[dict[str, Any] | None]:
+    """The records of jobs `start` to `stop - 1`, with None for each that hasn't ended."""
+    for first in range(start, stop, PAGE):
+        indexes = range(first, min(first + PAGE, stop))
+        for stored in store.redis.hmget(keys.RESULTS + batch_id, list(indexes)):
+            record = stored and orjson.loads(stored)
+            if record:
+                check_format(record["format_version"], f"A result of batch {batch_id}")
+            yield record
+
+
+def failed_indexes(store: Store, batch_id: str, start: int, most: int) -> list[int]:
+    """Which jobs have failed, in the order in which they did."""
+    return [int(i) for i in store.redis.lrange(keys.FAILED + batch_id, start, start + most - 1)]
+
+
+def recent_ids(store: Store, most: int | None = None) -> list[str]:
+    """Batches, newest first. Single jobs aren't listed."""
+    return [found.decode() for found in store.redis.zrevrange(keys.BATCHES, 0, (most or 0) - 1)]
+
+
+def unfinished_ids(store: Store, most: int | None = None) -> list[str]:
+    """Batches and single jobs, oldest first."""
+    return [found.decode() for found in store.redis.zrange(keys.UNFINISHED, 0, (most or 0) - 1)]
+
+
+def count_unfinished(store: Store) -> int:
+    return int(store.redis.zcard(keys.UNFINISHED))
+
+
+def await_settling(store: Store, batch_id: str, seconds: float) -> bool:
+    """Block until the batch is finished or at rest in a pause, for a short while at most."""
+    # Moving the list's one entry onto itself wakes every waiter and consumes nothing.
+    key = keys.SETTLED + batch_id
+    return bool(store.redis.blmove(key, key, min(max(seconds, 0.01), LONGEST_BLOCK_SECONDS)))
+
+
+def pause(store: Store, batch_id: str, code: str, message: str) -> None:
+    _raise_for(store.run("pause", {"batch": batch_id, "code": code, "message": message}), batch_id)
+
+
+def resume(
+    store: Store,
+    batch_id: str,
+    budget_usd: float | None = None,
+    price: tuple[float, float] | None = None,
+) -> None:
+    args = {"batch": batch_id, "fields": _money_fields(budget_usd, price)}
+    _raise_for(store.run("resume", args), batch_id)
+
+
+def cancel(store: Store, batch_id: str) -> None:
+    while (outcome := store.run("cancel", {"batch": batch_id})) == b"more":
+        pass
+    _raise_for(outcome, batch_id)
+
+
+def retry(store: Store, batch_id: str) -> int:
+    """Run the failed jobs again, and return how many they are."""
+    args = {"batch": batch_id, "request": secrets.token_hex(8)}
+    while (reply := store.run("retry", args))[0] == b"more":
+        pass
+    _raise_for(reply[0], batch_id)
+    if reply[0] == b"cancelling":
+        raise InputError(f"Batch {batch_id} is being cancelled. Retry it once it has finished.")
+    return int(reply[1])
+
+
+def _money_fields(budget_usd: float | None, price: tuple[float, float] | None) -> list[str]:
+    return _flatten(
+        {
+            "budget": None if budget_usd is None else round(budget_usd * NANOS_PER_USD),
+            "price": price and orjson.dumps(price).decode(),
+        }
+    )
+
+
+def _flatten(fields: dict[str, Any]) -> list[str]:
+    return [str(part) for pair in fields.items() if pair[1] is not None for part in pair]
+
+
+def _raise_for(outcome: bytes, batch_id: str) -> None:
+    if outcome == b"newer_format":
+        raise newer_format(f"Batch {batch_id}")
+    if outcome == b"missing":
+        raise NotFoundError(
+            f"No batch or job has the id {batch_id[:80]!r}. `jobmill status` lists the recent "
+            "ones. Past JOBMILL_RETENTION_DAYS, a batch is only in the archive."
+        )

@@ -1,0 +1,148 @@
+"""The one place that builds Redis clients, and how they ride out an outage."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+import redis
+from redis import exceptions
+
+from jobmill.errors import InputError, RedisFullError, UnavailableError
+from jobmill.store import scripts
+
+SOCKET_TIMEOUT_SECONDS = 5
+LONGEST_BLOCK_SECONDS = 2
+OLDEST_REDIS = 7
+
+_PASSING_REFUSALS = ("BUSY ", "MISCONF ", "MASTERDOWN ", "NOREPLICAS ")
+
+
+class Store:
+    """A Redis that holds jobmill's records. Safe to share between threads.
+
+    Once Redis has answered, a command that gets no reply is repeated for `patience` seconds, so
+    everything sent through here must be safe to replay.
+    """
+
+    def __init__(self, url: str, *, patience: float = 60) -> None:
+        self.url = url
+        self.patience = patience
+        self.on_outage: Callable[[str], None] | None = None
+        self.last_trouble = float("-inf")
+        """When a command last went unanswered, by `time.monotonic`."""
+        self._has_answered = False
+        self._in_outage = False
+        self._script_hashes: dict[str, str] = {}
+        try:
+            pool = redis.ConnectionPool.from_url(
+                url,
+                protocol=2,
+                socket_timeout=SOCKET_TIMEOUT_SECONDS,
+                socket_connect_timeout=2,
+                max_connections=10_000,
+            )
+        except ValueError as error:
+            raise InputError(f"Bad setting JOBMILL_REDIS_URL: {error}") from None
+        self.redis: Any = _Client(self._insist, connection_pool=pool)
+
+    @property
+    def address(self) -> str:
+        """Where Redis is, without the password."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def run(self, script: str, args: Mapping[str, Any], *bulk: bytes | str) -> Any:
+        """Run `lua/<script>.lua`. An argument that is None reaches Lua as nil."""
+        named = orjson.dumps({name: value for name, value in args.items() if value is not None})
+        while True:
+            sha = self._script_hashes.get(script) or self._load(script)
+            try:
+                return self.redis.execute_command("EVALSHA", sha, 0, named, *bulk)
+            except exceptions.NoScriptError:
+                self._script_hashes.clear()
+
+    def info(self, section: str) -> dict[str, Any]:
+        """A section of INFO. Empty on fakeredis, and where an ACL forbids it."""
+        try:
+            return dict(self.redis.info(section))
+        except exceptions.ResponseError:
+            return {}
+
+    def now(self) -> float:
+        """Seconds since the epoch, by Redis's clock."""
+        seconds, microseconds = self.redis.time()
+        return float(seconds + microseconds / 1e6)
+
+    def close(self) -> None:
+        self.redis.connection_pool.disconnect()
+
+    def _load(self, script: str) -> str:
+        version = str(self.info("server").get("redis_version", ""))
+        if version and int(version.split(".")[0]) < OLDEST_REDIS:
+            raise UnavailableError(
+                f"Redis at {self.address} is version {version}. "
+                f"Upgrade to Redis {OLDEST_REDIS} or later, or to Valkey."
+            )
+        sha: str = self.redis.script_load(scripts.source(script, with_flags=bool(version)))
+        self._script_hashes[script] = sha
+        return sha
+
+    def _insist(self, command: Callable[[], Any]) -> Any:
+        started, pause = time.monotonic(), 0.02
+        while True:
+            try:
+                reply = command()
+            except exceptions.RedisError as error:
+                self._raise_unless_passing(error, time.monotonic() - started)
+                self.last_trouble = time.monotonic()
+                if self.on_outage and not self._in_outage:
+                    self.on_outage(f"Redis at {self.address} isn't answering. Trying again.")
+                self._in_outage = True
+                time.sleep(pause)
+                pause = min(pause * 2, 0.25)
+            else:
+                self._has_answered, self._in_outage = True, False
+                return reply
+
+    def _raise_unless_passing(self, error: exceptions.RedisError, waited: float) -> None:
+        if isinstance(error, exceptions.OutOfMemoryError):
+            raise RedisFullError(
+                f"Redis at {self.address} is out of memory. Let the workers drain it, or raise "
+                "its maxmemory, then try again."
+            ) from None
+        if isinstance(error, exceptions.AuthenticationError):
+            raise UnavailableError(
+                f"Redis at {self.address} refused the password. Correct JOBMILL_REDIS_URL."
+            ) from None
+        if not (
+            isinstance(
+                error,
+                exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError,
+            )
+            or str(error).startswith(_PASSING_REFUSALS)
+        ):
+            raise error
+        is_there = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
+        if not is_there or waited >= self.patience:
+            raise UnavailableError(
+                f"Can't use Redis at {self.address}: {str(error).rstrip('.')}. "
+                "Check that it is running and that JOBMILL_REDIS_URL is right."
+            ) from None
+
+
+class _Client(redis.Redis):
+    def __init__(self, insist: Callable[[Callable[[], Any]], Any], **options: Any) -> None:
+        super().__init__(**options)
+        self._insist = insist
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        send: Any = super().execute_command
+        return self._insist(lambda: send(*args, **options))
+
+
+def decode_hash(reply: Mapping[bytes, bytes] | list[bytes]) -> dict[str, str]:
+    """A hash as text, from HGETALL or from a script's flat list."""
+    pairs = zip(reply[::2], reply[1::2], strict=True) if isinstance(reply, list) else reply.items()
+    return {name.decode(): value.decode() for name, value in pairs}

@@ -1,0 +1,31 @@
+"""What the workers and Redis as a whole are doing."""
+
+from jobmill.schemas.records import WorkerStatus
+from jobmill.store import keys
+from jobmill.store.connection import Store, decode_hash
+
+# Results, events and the cache need room too, so producers stop well short of the limit.
+PRODUCERS_SHARE_OF_MEMORY = 0.8
+
+
+def live_workers(store: Store, kind: str | None = None) -> list[WorkerStatus]:
+    """The workers with a current heartbeat, the most recently heard from first."""
+    ids = store.redis.zrevrangebyscore(keys.HEARTBEATS, "+inf", store.now() * 1000)
+    adverts = store.redis.hmget(keys.WORKERS, ids) if ids else []
+    workers = (WorkerStatus.model_validate_json(advert) for advert in adverts if advert)
+    return [worker for worker in workers if kind is None or kind in worker.kinds]
+
+
+def lifetime_totals(store: Store) -> dict[str, int]:
+    """Counters over all batches, by "<kind>:<counter>", such as "summarize:succeeded"."""
+    totals = decode_hash(store.redis.hgetall(keys.TOTALS))
+    return {name: int(value) for name, value in totals.items()}
+
+
+def free_memory(store: Store) -> float:
+    """How many more bytes producers may put in Redis."""
+    memory = store.info("memory")
+    if not memory.get("maxmemory"):
+        return float("inf")
+    used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+    return float(memory["maxmemory"] * PRODUCERS_SHARE_OF_MEMORY - used)

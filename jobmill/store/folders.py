@@ -1,0 +1,120 @@
+"""Where the archive's files go: a local folder, or any fsspec URL."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from jobmill.errors import InputError
+
+
+class Folder(Protocol):
+    """Names are relative and use slashes. A failure is an OSError."""
+
+    def write(self, name: str, content: bytes, *, replace: bool = True) -> None:
+        """Return once the file is durable. Readers see all of it or nothing."""
+
+    def read(self, name: str) -> bytes: ...
+
+    def find(self, pattern: str) -> list[str]: ...
+
+    def remove_drafts(self, folder: str) -> None:
+        """Delete what a killed writer left. A live one whose draft goes just writes it again."""
+
+
+def open_folder(location: str) -> Folder:
+    if "://" not in location or location.startswith("file://"):
+        return LocalFolder(Path(location.removeprefix("file://")).expanduser())
+    return RemoteFolder(location)
+
+
+class LocalFolder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def write(self, name: str, content: bytes, *, replace: bool = True) -> None:
+        path = self._root / name
+        _make_folder(path.parent)
+        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                os.link(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _sync(path.parent)
+
+    def read(self, name: str) -> bytes:
+        return (self._root / name).read_bytes()
+
+    def find(self, pattern: str) -> list[str]:
+        return sorted(path.relative_to(self._root).as_posix() for path in self._root.glob(pattern))
+
+    def remove_drafts(self, folder: str) -> None:
+        for draft in (self._root / folder).glob(".*.part"):
+            draft.unlink(missing_ok=True)
+
+
+class RemoteFolder:
+    """An object store, where a single upload is already atomic."""
+
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        try:
+            self._files, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(
+                f"Bad setting JOBMILL_ARCHIVE_URL: {error}. For s3://, install the `s3` extra."
+            ) from None
+        self._root = root.rstrip("/") + "/"
+
+    def write(self, name: str, content: bytes, *, replace: bool = True) -> None:
+        mode = "overwrite" if replace else "create"
+        with _as_os_error():
+            self._files.pipe_file(self._root + name, content, mode=mode)
+
+    def read(self, name: str) -> bytes:
+        with _as_os_error():
+            return bytes(self._files.cat_file(self._root + name))
+
+    def find(self, pattern: str) -> list[str]:
+        with _as_os_error():
+            found = self._files.glob(self._root + pattern)
+        return sorted(path.removeprefix(self._root) for path in found)
+
+    def remove_drafts(self, folder: str) -> None:
+        """An upload that is cut short leaves no object."""
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Each fsspec backend has connection errors of its own."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(f"{type(error).__name__}: {error}") from error
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        _sync(path.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

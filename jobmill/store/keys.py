@@ -1,0 +1,57 @@
+"""Every Redis key, and how long it lives. Lua names these as `$NAME`.
+
+A name that ends in a colon is a prefix, completed by the id that its heading gives.
+"""
+
+# By batch id. They live until the batch has been finished for JOBMILL_RETENTION_DAYS and is
+# in the archive. An unfinished batch is kept until it finishes or is cancelled.
+BATCH = "jobmill:batch:"  # hash: state, options and counters
+INPUTS = "jobmill:inputs:"  # hash: index -> input, deleted once the job can't run again
+RESULTS = "jobmill:results:"  # hash: index -> record
+WAITING = "jobmill:waiting:"  # sorted set: index of a handed-back job -> when it may run
+FAILED = "jobmill:failed:"  # list: indexes that `retry` would run again
+CRASHES = "jobmill:crashes:"  # hash: index -> crashes that the job was part of
+RESERVED = "jobmill:reserved:"  # hash: index -> the share of the budget that a running job holds
+SETTLED = "jobmill:settled:"  # list: exists while the batch is finished or paused, to wake waiters
+
+# By a hash of a batch's content and options. Goes with the latest batch that it names.
+IDENTITY = "jobmill:identity:"  # hash: model -> batch id
+
+# By fencing token. They live until the slice's last job ends or is handed back.
+SLICE = "jobmill:slice:"  # hash: batch, Celery message, and the worker that claimed it
+SLICE_JOBS = "jobmill:slice-jobs:"  # set: indexes of the jobs that this token may still commit
+
+# By job kind. The collections vanish when there is no work or no worker.
+QUEUE = "jobmill:queue:"  # list: Celery's queue
+UNCLAIMED = "jobmill:unclaimed:"  # sorted set: token -> when its message was last sent
+ROTATION = "jobmill:rotation:"  # list: batches that take turns to fill the queue
+SERVING = "jobmill:serving:"  # set: live workers that take this kind
+SLICE_SIZE = "jobmill:slice-size:"  # string: how many jobs a worker last had room for; one hour
+
+# By a hash of the session's id. They live until the session is deleted.
+SESSION = "jobmill:session:"  # hash: memory, state and the lock
+SESSION_TURNS = "jobmill:session-turns:"  # list: the history, oldest first
+SESSION_QUEUE = "jobmill:session-queue:"  # list: ids of unfinished turns; only the first may run
+
+# By model and a hash of text and options. Lives for JOBMILL_CACHE_DAYS.
+CACHE = "jobmill:cache:"  # string: a result, or for an hour the job that is computing it
+
+# By a hash of the provider's address. Lives until five minutes after the last call.
+PACE = "jobmill:pace:"  # hash: rate limits, and when the next call is due
+
+# Indexes. An entry goes when the thing that it names does.
+BATCHES = "jobmill:batches"  # sorted set: batch id -> when created; single jobs aren't listed
+UNFINISHED = "jobmill:unfinished"  # sorted set: batch or single job id -> when created
+FINISHED = "jobmill:finished"  # sorted set: batch or single job id -> when finished
+CHORES = "jobmill:chores"  # set: batches with a cancel or a retry under way
+WAKEUPS = "jobmill:wakeups"  # sorted set: batch id -> when its next delayed job is due
+LEASES = "jobmill:leases"  # sorted set: token -> when its lease ends
+WORKERS = "jobmill:workers"  # hash: worker id -> what it advertises
+HEARTBEATS = "jobmill:heartbeats"  # sorted set: worker id -> when it counts as dead
+SESSIONS = "jobmill:sessions"  # sorted set: session key -> when last written
+
+# Kept for good, at a bounded size.
+TOPIC = "jobmill:results"  # stream: the last JOBMILL_TOPIC_ENTRIES events, and all unarchived ones
+ARCHIVE = "jobmill:archive"  # hash: the archive's id, and how far it has come
+LAST_TOKEN = "jobmill:last-token"  # string: counts fencing tokens
+TOTALS = "jobmill:totals"  # hash: "<kind>:<counter>" over all batches

@@ -1,0 +1,76 @@
+#!lua flags=allow-oom
+-- Leases a slice's jobs to a worker, as many as it has room for, and hands back the rest.
+-- The slice's token is the fencing token: a job that is handed back gets a new one.
+--
+-- args: token, batch, worker, request (the same on a replay), room, model, lease_ms
+-- returns: {'claimed', batch hash, session hash, {index, crashes, input, cached result}...}
+--          | {'handed_back'} | {'stale'} | {'newer_format'}
+--@include ending
+
+local FOLLOWER_DELAY_MS = 200
+local HOUR_MS = 3600000
+
+local slice_key, jobs_key = '$SLICE' .. args.token, '$SLICE_JOBS' .. args.token
+local slice = read_hash(slice_key)
+local is_replay = slice.request == args.request
+if slice.batch ~= args.batch or slice.worker and not is_replay then return {'stale'} end
+local batch, problem = load_batch(slice.batch)
+if not batch then return {problem == 'newer_format' and problem or 'stale'} end
+
+if not batch.model then set(batch, 'model', args.model) end
+
+-- Returns a cached result, or false. Of a batch's identical jobs one leads, and the others
+-- follow once its result is cached.
+local function consult_cache(index, input)
+  local digest = batch.cache == 'use' and string.match(input, '^[^\n]*\n([^\n]+)')
+  if not digest then return false end
+  local key = '$CACHE' .. batch.model .. ':' .. digest
+  local marker = batch.id .. ' ' .. args.token .. ' ' .. index
+  local found = redis.call('SET', key, marker, 'NX', 'GET', 'PX', HOUR_MS)
+  if not found or found == marker then return false end
+  if string.sub(found, 1, 1) == '{' then return found end
+  local batch_id, token, leader = string.match(found, '(%S+) (%d+) (%d+)')
+  if batch_id == batch.id and redis.call('SISMEMBER', '$SLICE_JOBS' .. token, leader) == 1 then
+    return false, 'follower'
+  end
+  redis.call('SET', key, marker, 'PX', HOUR_MS)
+  return false
+end
+
+local jobs = {}
+for _, index in ipairs(redis.call('SMEMBERS', jobs_key)) do
+  local input = #jobs < args.room and redis.call('HGET', '$INPUTS' .. batch.id, index)
+  local cached, follower = false, false
+  if input then cached, follower = consult_cache(index, input) end
+  if input and (is_replay or not follower) then
+    local crashes = batch.crashed and redis.call('HGET', '$CRASHES' .. batch.id, index) or 0
+    jobs[#jobs + 1] = {index, crashes, input, cached or ''}
+  else
+    redis.call('SREM', jobs_key, index)
+    hand_back(batch, index, follower and FOLLOWER_DELAY_MS or 0)
+  end
+end
+
+if args.room > 0 then redis.call('SET', '$SLICE_SIZE' .. batch.kind, args.room, 'PX', HOUR_MS) end
+if #jobs == 0 then
+  drop_slice(batch, args.token)
+  settle(batch)
+  return {'handed_back'}
+end
+
+redis.call('ZADD', '$LEASES', now + args.lease_ms, args.token)
+if not is_replay then
+  redis.call('HSET', slice_key, 'worker', args.worker, 'request', args.request)
+  redis.call('ZREM', '$UNCLAIMED' .. batch.kind, args.token)
+  count(batch, 'running', #jobs)
+end
+
+local session = {}
+if batch.session then
+  local key = '$SESSION' .. batch.session
+  local version = tonumber(redis.call('HGET', key, 'format_version') or 0)
+  if not is_replay and version <= $FORMAT_VERSION then redis.call('HSET', key, 'lock', args.token) end
+  session = redis.call('HGETALL', key)
+end
+settle(batch)
+return {'claimed', redis.call('HGETALL', batch.key), session, unpack(jobs)}

@@ -1,0 +1,28 @@
+#!lua flags=allow-oom
+-- Advertises a worker and renews its leases. With `leaving`, withdraws it instead.
+--
+-- args: worker, kinds, advert (JSON), tokens, lease_ms, leaving
+-- returns: the tokens whose jobs should make no more calls, because the lease is lost or
+--          the batch is paused or cancelled
+
+if args.leaving then
+  redis.call('HDEL', '$WORKERS', args.worker)
+  redis.call('ZREM', '$HEARTBEATS', args.worker)
+else
+  redis.call('HSET', '$WORKERS', args.worker, args.advert)
+  redis.call('ZADD', '$HEARTBEATS', now + args.lease_ms, args.worker)
+end
+for _, kind in ipairs(args.kinds) do
+  redis.call(args.leaving and 'SREM' or 'SADD', '$SERVING' .. kind, args.worker)
+end
+
+local halted = {}
+for _, token in ipairs(args.tokens) do
+  local slice = redis.call('HMGET', '$SLICE' .. token, 'worker', 'batch')
+  local is_held = slice[1] == args.worker
+  if is_held then redis.call('ZADD', '$LEASES', now + args.lease_ms, token) end
+  if not is_held or redis.call('HGET', '$BATCH' .. slice[2], 'state') ~= 'running' then
+    halted[#halted + 1] = token
+  end
+end
+return halted

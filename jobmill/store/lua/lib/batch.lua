@@ -1,0 +1,64 @@
+-- Reading and writing a batch's hash. A single job is a batch of one.
+
+local TEXTS = {
+  'kind', 'model', 'state', 'sealed', 'single', 'session', 'blocked', 'rotating', 'cache',
+  'crashed', 'was_cancelled', 'budget',
+}
+local NUMBERS = {
+  'format_version', 'created_at', 'round', 'total', 'dispatched', 'running', 'retry_left',
+  'succeeded', 'failed', 'skipped', 'cancelled',
+}
+local FIELDS = {unpack(TEXTS)}
+for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
+
+local batches = {}
+
+-- Returns the batch, or nil and 'missing' or 'newer_format'.
+local function load_batch(id)
+  if batches[id] then return batches[id] end
+  local values = redis.call('HMGET', '$BATCH' .. id, unpack(FIELDS))
+  local batch = {id = id, key = '$BATCH' .. id, unsaved = {}}
+  for i, name in ipairs(FIELDS) do
+    batch[name] = i <= #TEXTS and values[i] or i > #TEXTS and (tonumber(values[i] or 0) or 0)
+  end
+  if batch.format_version > $FORMAT_VERSION then return nil, 'newer_format' end
+  if not batch.kind then return nil, 'missing' end
+  batches[id] = batch
+  return batch
+end
+
+-- `false` deletes the field.
+local function set(batch, name, value)
+  batch[name] = value
+  if value then
+    redis.call('HSET', batch.key, name, value)
+  else
+    redis.call('HDEL', batch.key, name)
+  end
+end
+
+-- Counters are written once for a whole call, by save_counters.
+local function count(batch, name, amount)
+  if batch[name] then batch[name] = batch[name] + amount end
+  batch.unsaved[name] = (batch.unsaved[name] or 0) + amount
+end
+
+local function save_counters(batch)
+  for name, amount in pairs(batch.unsaved) do
+    if amount ~= 0 then redis.call('HINCRBY', batch.key, name, amount) end
+    if amount > 0 and name ~= 'running' then
+      redis.call('HINCRBY', '$TOTALS', batch.kind .. ':' .. name, amount)
+    end
+  end
+  batch.unsaved = {}
+end
+
+-- `fields` is a flat list of names and values.
+local function create_batch(id, fields)
+  redis.call('HSET', '$BATCH' .. id, 'format_version', $FORMAT_VERSION, 'state', 'running',
+    'created_at', now, unpack(fields))
+  redis.call('ZADD', '$UNFINISHED', now, id)
+  local batch = load_batch(id)
+  if not batch.single then redis.call('ZADD', '$BATCHES', now, id) end
+  return batch
+end

@@ -1,0 +1,142 @@
+-- Filling Celery's queues. Doing it inside the script that makes work ready means that no
+-- crash can fall between the two, and that producers need no Celery.
+--@include batch
+
+local MAX_SLICE = 32
+local WINDOW_PER_WORKER = 6
+local SHORT_ROTATION = 16
+
+-- A task in Celery's message protocol 2, as its Redis transport stores it.
+local function celery_message(token, batch, indexes, urgent)
+  local id = batch.id .. '/' .. token
+  local task_args = '["' .. token .. '","' .. batch.id .. '",[' .. table.concat(indexes, ',')
+    .. '],' .. tostring(urgent) .. ']'
+  return cjson.encode({
+    body = '[' .. task_args .. ',{},{}]',
+    ['content-type'] = 'application/json',
+    ['content-encoding'] = 'utf-8',
+    headers = {lang = 'py', task = 'jobmill.run_slice', id = id},
+    properties = {
+      correlation_id = id,
+      delivery_tag = id,
+      delivery_info = {exchange = '', routing_key = '$QUEUE' .. batch.kind},
+    },
+  })
+end
+
+-- Takes jobs that were handed back and are due by `due`, then ones that never ran.
+local function take_jobs(batch, most, due)
+  local waiting = '$WAITING' .. batch.id
+  local indexes = redis.call('ZRANGEBYSCORE', waiting, '-inf', due, 'LIMIT', 0, most)
+  if #indexes > 0 then redis.call('ZREM', waiting, unpack(indexes)) end
+  local stop = math.min(batch.total, batch.dispatched + most - #indexes)
+  for index = batch.dispatched, stop - 1 do indexes[#indexes + 1] = tostring(index) end
+  if stop > batch.dispatched then set(batch, 'dispatched', stop) end
+  return indexes
+end
+
+local function has_due_jobs(batch)
+  if batch.state ~= 'running' or batch.blocked then return false end
+  if batch.dispatched < batch.total then return true end
+  local due = redis.call('ZRANGE', '$WAITING' .. batch.id, 0, 0, 'WITHSCORES')[2]
+  if not due then return false end
+  if tonumber(due) <= now then return true end
+  redis.call('ZADD', '$WAKEUPS', due, batch.id)
+  return false
+end
+
+local function fleet_size(kind)
+  return math.max(redis.call('SCARD', '$SERVING' .. kind), 1)
+end
+
+-- Workers pop from the right, so that is where an urgent slice goes.
+local function send_slice(batch, urgent)
+  local size = math.min(
+    MAX_SLICE,
+    tonumber(redis.call('GET', '$SLICE_SIZE' .. batch.kind) or MAX_SLICE),
+    math.ceil(batch.total / (2 * fleet_size(batch.kind))))
+  local indexes = take_jobs(batch, size, now)
+  local token = redis.call('INCR', '$LAST_TOKEN')
+  local message = celery_message(token, batch, indexes, urgent)
+  redis.call('HSET', '$SLICE' .. token, 'batch', batch.id, 'message', message)
+  redis.call('SADD', '$SLICE_JOBS' .. token, unpack(indexes))
+  redis.call('ZADD', '$UNCLAIMED' .. batch.kind, now, token)
+  redis.call(urgent and 'RPUSH' or 'LPUSH', '$QUEUE' .. batch.kind, message)
+end
+
+local function window_room(kind, windows)
+  return windows * WINDOW_PER_WORKER * fleet_size(kind) - redis.call('ZCARD', '$UNCLAIMED' .. kind)
+end
+
+local function join_rotation(batch)
+  if not batch.rotating and has_due_jobs(batch) then
+    set(batch, 'rotating', 1)
+    redis.call('RPUSH', '$ROTATION' .. batch.kind, batch.id)
+  end
+end
+
+-- Tops up the window with a slice from each waiting batch in turn.
+local function dispatch(kind)
+  local room = window_room(kind, 1)
+  for _ = 1, 64 do
+    local id = room > 0 and redis.call('LPOP', '$ROTATION' .. kind)
+    if not id then return end
+    local batch, problem = load_batch(id)
+    if problem == 'newer_format' then redis.call('RPUSH', '$ROTATION' .. kind, id) end
+    if batch then
+      set(batch, 'rotating', false)
+      if has_due_jobs(batch) then
+        send_slice(batch, false)
+        room = room - 1
+        join_rotation(batch)
+      end
+    end
+  end
+end
+
+-- Call whenever a batch may have gained jobs to run. A newcomer's first slice goes ahead of
+-- the backlog, unless so many are arriving that they would starve it.
+local function offer(batch)
+  if batch.dispatched == 0 and not batch.rotating and has_due_jobs(batch)
+      and redis.call('LLEN', '$ROTATION' .. batch.kind) < SHORT_ROTATION
+      and window_room(batch.kind, 2) > 0 then
+    send_slice(batch, true)
+  end
+  join_rotation(batch)
+  dispatch(batch.kind)
+end
+
+local function hand_back(batch, index, delay)
+  redis.call('ZADD', '$WAITING' .. batch.id, delay > 0 and now + delay or index, index)
+end
+
+local function drop_slice(batch, token)
+  redis.call('DEL', '$SLICE' .. token, '$SLICE_JOBS' .. token)
+  redis.call('ZREM', '$UNCLAIMED' .. batch.kind, token)
+  redis.call('ZREM', '$LEASES', token)
+end
+
+local function dissolve_slice(batch, token)
+  for _, index in ipairs(redis.call('SMEMBERS', '$SLICE_JOBS' .. token)) do
+    hand_back(batch, index, 0)
+  end
+  drop_slice(batch, token)
+end
+
+-- Takes a batch's unclaimed slices out of the window, which holds only a few for each worker.
+local function recall_slices(batch)
+  for _, token in ipairs(redis.call('ZRANGE', '$UNCLAIMED' .. batch.kind, 0, -1)) do
+    local slice = redis.call('HMGET', '$SLICE' .. token, 'batch', 'message')
+    if slice[1] == batch.id then
+      redis.call('LREM', '$QUEUE' .. batch.kind, 0, slice[2])
+      dissolve_slice(batch, token)
+    end
+  end
+end
+
+-- A session's turns line up, and only the first is ever dispatched.
+local function queue_turn(batch)
+  if redis.call('RPUSH', '$SESSION_QUEUE' .. batch.session, batch.id) > 1 then
+    set(batch, 'blocked', 1)
+  end
+end

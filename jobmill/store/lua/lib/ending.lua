@@ -1,0 +1,96 @@
+-- The one path by which every job ends and every batch finishes.
+--@include dispatch
+--@include events
+
+local function job_id(batch, index)
+  return batch.single and batch.id or batch.id .. '.' .. index
+end
+
+-- `record` is a JSON object with the job's own fields. What the batch knows is appended.
+local function end_job(batch, index, status, record)
+  batch.suffix = batch.suffix or '","batch_id":"' .. batch.id .. '","kind":"' .. batch.kind
+    .. '","model":' .. (batch.model and cjson.encode(batch.model) or 'null')
+    .. ',"format_version":$FORMAT_VERSION}'
+  local id = job_id(batch, index)
+  record = string.sub(record, 1, -2) .. ',"job_id":"' .. id .. batch.suffix
+  redis.call('HSET', '$RESULTS' .. batch.id, index, record)
+  if status == 'failed' then
+    redis.call('RPUSH', '$FAILED' .. batch.id, index)
+  else
+    redis.call('HDEL', '$INPUTS' .. batch.id, index)
+  end
+  if batch.crashed then redis.call('HDEL', '$CRASHES' .. batch.id, index) end
+  count(batch, status, 1)
+  publish(batch, 'job.' .. status, id, record)
+end
+
+-- For an ending that no worker reports. An input's first line is the start of its record.
+local function end_job_unrun(batch, index, status, error_json, attempts)
+  local input = redis.call('HGET', '$INPUTS' .. batch.id, index) or '{"id":""}'
+  end_job(batch, index, status, string.sub(string.match(input, '^[^\n]*'), 1, -2)
+    .. ',"status":"' .. status .. '","summary":[],"error":' .. error_json
+    .. ',"usage":{"input_tokens":0,"output_tokens":0,"cost_usd":0.0},"attempts":' .. attempts .. '}')
+end
+
+-- A running job has left its slice, however that came about.
+local function stop_running(batch, index)
+  count(batch, 'running', -1)
+  local reserved = batch.budget and redis.call('HGET', '$RESERVED' .. batch.id, index)
+  if reserved then
+    local spent, pending = string.match(reserved, '(%d+) (%d+)')
+    redis.call('HINCRBY', batch.key, 'reserved_spent', 0 - spent)
+    redis.call('HINCRBY', batch.key, 'reserved_pending', 0 - pending)
+    redis.call('HDEL', '$RESERVED' .. batch.id, index)
+  end
+end
+
+local function release_next_turn(batch)
+  local queue = '$SESSION_QUEUE' .. batch.session
+  redis.call('LREM', queue, 1, batch.id)
+  set(batch, 'blocked', false)
+  local next_id = redis.call('LINDEX', queue, 0)
+  local next_turn = next_id and load_batch(next_id)
+  if next_turn and next_turn.blocked then
+    set(next_turn, 'blocked', false)
+    offer(next_turn)
+  end
+end
+
+local function wake_waiters(batch)
+  if redis.call('EXISTS', '$SETTLED' .. batch.id) == 0 then
+    redis.call('RPUSH', '$SETTLED' .. batch.id, 1)
+  end
+end
+
+local function finish(batch)
+  set(batch, 'state', 'finished')
+  set(batch, 'finished_at', now)
+  redis.call('HDEL', batch.key, 'pause_code', 'pause_message')
+  if not batch.single then publish_finish(batch) end
+  redis.call('ZREM', '$UNFINISHED', batch.id)
+  redis.call('ZADD', '$FINISHED', now, batch.id)
+  redis.call('SREM', '$CHORES', batch.id)
+  if batch.session then release_next_turn(batch) end
+  wake_waiters(batch)
+end
+
+-- Ends every script that changed a batch: saves it, then finishes it or dispatches more of it.
+local function settle(batch)
+  save_counters(batch)
+  local ended = batch.succeeded + batch.failed + batch.skipped + batch.cancelled
+  if batch.state ~= 'finished' and batch.sealed and ended == batch.total
+      and batch.retry_left == 0 then
+    finish(batch)
+  elseif batch.state == 'paused' and batch.running == 0 then
+    wake_waiters(batch)
+  end
+  if batch.last_position then set(batch, 'last_position', batch.last_position) end
+  offer(batch)
+end
+
+local function pause(batch, code, message)
+  if batch.state ~= 'running' then return end
+  set(batch, 'state', 'paused')
+  redis.call('HSET', batch.key, 'pause_code', code, 'pause_message', message)
+  recall_slices(batch)
+end

@@ -1,0 +1,65 @@
+-- Publishing CloudEvents to the topic.
+--@include batch
+
+-- Redis's Lua has no calendar. Counting years from March puts the leap day last.
+local function rfc3339(milliseconds)
+  local floor = math.floor
+  local seconds = floor(milliseconds / 1000)
+  local days = floor(seconds / 86400) + 719468
+  local era, day_of_era = floor(days / 146097), days % 146097
+  local year = floor((day_of_era - floor(day_of_era / 1460) + floor(day_of_era / 36524)
+    - floor(day_of_era / 146096)) / 365)
+  local day_of_year = day_of_era - (365 * year + floor(year / 4) - floor(year / 100))
+  local month = floor((5 * day_of_year + 2) / 153)
+  return string.format('%04d-%02d-%02dT%02d:%02d:%02d.%03dZ',
+    era * 400 + year + (month >= 10 and 1 or 0), (month + 2) % 12 + 1,
+    day_of_year - floor((153 * month + 2) / 5) + 1,
+    floor(seconds / 3600) % 24, floor(seconds / 60) % 60, seconds % 60, milliseconds % 1000)
+end
+
+local event_time
+
+-- The id tells apart the rounds of a retried job, and two lives of one idempotency key.
+local function publish(batch, event_type, subject, data)
+  event_time = event_time or rfc3339(now)
+  batch.life = batch.life or string.format('%.0f-%d', batch.created_at, batch.round)
+  batch.last_position = redis.call('XADD', '$TOPIC', '*', 'event',
+    '{"specversion":"1.0","id":"' .. subject .. '-' .. batch.life
+    .. '","source":"/jobmill","type":"jobmill.' .. event_type .. '","subject":"' .. subject
+    .. '","time":"' .. event_time .. '","datacontenttype":"application/json","data":'
+    .. data .. '}')
+end
+
+local function publish_finish(batch)
+  local stored = read_hash(batch.key)
+  local function number(name) return tonumber(stored[name] or 0) end
+  local data = {
+    format_version = $FORMAT_VERSION,
+    batch_id = batch.id,
+    kind = batch.kind,
+    name = stored.name or '',
+    model = batch.model or cjson.null,
+    prompt_version = stored.prompt_version or cjson.null,
+    created_at = rfc3339(batch.created_at),
+    finished_at = rfc3339(now),
+    round = batch.round,
+    counts = {
+      total = batch.total, succeeded = batch.succeeded, failed = batch.failed,
+      skipped = batch.skipped, cancelled = batch.cancelled,
+      cached = number('cached'), flagged = number('flagged'),
+    },
+    usage = {
+      input_tokens = number('input_tokens'),
+      output_tokens = number('output_tokens'),
+      cost_usd = number('unpriced') == 0 and number('cost_nanos') / 1e9 or cjson.null,
+    },
+  }
+  if stored.threshold then
+    local average = number('score_micros') / math.max(batch.succeeded, 1) / 1e6
+    data.threshold = number('threshold')
+    data.average_score = math.floor(average * 10 + 0.5) / 10
+    data.pass = average >= data.threshold and batch.succeeded > 0
+      and batch.failed == 0 and not batch.was_cancelled
+  end
+  publish(batch, 'batch.finished', batch.id, cjson.encode(data))
+end

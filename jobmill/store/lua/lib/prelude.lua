@@ -1,0 +1,12 @@
+-- Starts every script: its named arguments, and the time by Redis's clock in milliseconds.
+-- Bulk values follow in ARGV, where they need no decoding.
+
+local args = cjson.decode(ARGV[1])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function read_hash(key)
+  local flat, hash = redis.call('HGETALL', key), {}
+  for i = 1, #flat, 2 do hash[flat[i]] = flat[i + 1] end
+  return hash
+end

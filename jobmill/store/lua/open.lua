@@ -1,0 +1,34 @@
+-- Finds the batch that has this content and these options, or creates it.
+--
+-- args: batch (an unused id), fields, and optionally identity, model and
+--       reuse ('always', 'unfinished' or 'never')
+-- returns: {'created' | 'resumed' | 'newer_format', batch id}
+--@include batch
+
+if redis.call('EXISTS', '$BATCH' .. args.batch) == 1 then return {'created', args.batch} end
+
+if args.identity and args.reuse ~= 'never' then
+  local identity = '$IDENTITY' .. args.identity
+  local id = args.model and redis.call('HGET', identity, 'model:' .. args.model)
+    or redis.call('HGET', identity, 'latest')
+  if id then
+    local batch, problem = load_batch(id)
+    if problem == 'newer_format' then return {problem, id} end
+    if batch and not batch.was_cancelled
+        and (not args.model or not batch.model or batch.model == args.model)
+        and (args.reuse == 'always' or batch.state ~= 'finished') then
+      if args.model and not batch.model then set(batch, 'model', args.model) end
+      return {'resumed', id}
+    end
+  end
+end
+
+local batch = create_batch(args.batch, args.fields)
+if args.identity then
+  set(batch, 'identity', args.identity)
+  redis.call('HSET', '$IDENTITY' .. args.identity, 'latest', batch.id)
+  if args.model then
+    redis.call('HSET', '$IDENTITY' .. args.identity, 'model:' .. args.model, batch.id)
+  end
+end
+return {'created', batch.id}

@@ -1,0 +1,29 @@
+#!lua flags=allow-oom
+-- Starts a new round for a batch's failed jobs, and hands back a share of them.
+--
+-- args: batch, request (the same on a replay, and for the later steps of one retry)
+-- returns: {'more' (call again) | 'done' | 'cancelling' | 'missing' | 'newer_format',
+--           how many jobs this retry covers}
+--@include chores
+
+local batch, problem = load_batch(args.batch)
+if not batch then return {problem, 0} end
+if batch.state == 'cancelling' then return {'cancelling', 0} end
+
+if redis.call('HGET', batch.key, 'retry_request') ~= args.request then
+  redis.call('HSET', batch.key, 'retry_request', args.request, 'retry_size', batch.failed)
+  if batch.failed > 0 then
+    set(batch, 'round', batch.round + 1)
+    set(batch, 'retry_left', batch.failed)
+    redis.call('SADD', '$CHORES', batch.id)
+    if batch.state == 'finished' then
+      set(batch, 'state', 'running')
+      set(batch, 'finished_at', false)
+      redis.call('DEL', '$SETTLED' .. batch.id)
+      redis.call('ZREM', '$FINISHED', batch.id)
+      redis.call('ZADD', '$UNFINISHED', now, batch.id)
+      if batch.session then queue_turn(batch) end
+    end
+  end
+end
+return {chore_step(batch) and 'more' or 'done', redis.call('HGET', batch.key, 'retry_size')}

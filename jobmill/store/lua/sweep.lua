@@ -1,0 +1,125 @@
+#!lua flags=allow-oom
+-- Does a bounded share of the upkeep that no single job or worker owns.
+--
+-- args: kinds, reap (whether to trust that an expired lease means a dead worker), resend_ms,
+--       retention_ms
+-- returns: {jobs taken from dead workers, messages sent again, 1 if more is waiting else 0}
+-- events: job.failed for a job that keeps killing its worker, job.cancelled, batch.finished
+--@include chores
+
+local SHARE = 16
+local CRASHED = '{"code":"crashed","message":"This job killed its worker again and again, '
+  .. 'also when it ran alone. Look at its input and at the worker\'s memory limit."}'
+
+local reaped, resent, more = 0, 0, false
+
+local function due(key, time)
+  local members = redis.call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', 0, SHARE)
+  more = more or #members == SHARE
+  return members
+end
+
+-- What a later release wrote is moved back in line, so that it can't hold up the rest.
+local function load_or_postpone(id, key, member)
+  local batch, problem = load_batch(id or '')
+  if problem == 'newer_format' then redis.call('ZADD', key, now + args.resend_ms, member) end
+  if problem == 'missing' then redis.call('ZREM', key, member) end
+  return batch
+end
+
+-- Crashes shared with other jobs only bring a job as far as running alone.
+local function reap(batch, token, alone)
+  set(batch, 'crashed', 1)
+  if batch.session and redis.call('HGET', '$SESSION' .. batch.session, 'lock') == token then
+    redis.call('HDEL', '$SESSION' .. batch.session, 'lock')
+  end
+  for _, index in ipairs(redis.call('SMEMBERS', '$SLICE_JOBS' .. token)) do
+    local crashes = tonumber(redis.call('HGET', '$CRASHES' .. batch.id, index) or 0)
+    if index == alone or crashes < $CRASHES_BEFORE_ALONE then crashes = crashes + 1 end
+    stop_running(batch, index)
+    if crashes >= $CRASHES_BEFORE_FAILING then
+      end_job_unrun(batch, index, 'failed', CRASHED, crashes)
+    else
+      redis.call('HSET', '$CRASHES' .. batch.id, index, crashes)
+      hand_back(batch, index, 0)
+    end
+    reaped = reaped + 1
+  end
+  drop_slice(batch, token)
+  settle(batch)
+end
+
+local function position_passed(cursor, position)
+  local cursor_ms, cursor_number = string.match(cursor or '0-0', '(%d+)-(%d+)')
+  local ms, number = string.match(position or '0-0', '(%d+)-(%d+)')
+  if cursor_ms == ms then return tonumber(cursor_number) >= tonumber(number) end
+  return tonumber(cursor_ms) > tonumber(ms)
+end
+
+local function forget(batch, identity)
+  if identity and redis.call('HGET', '$IDENTITY' .. identity, 'latest') == batch.id then
+    redis.call('DEL', '$IDENTITY' .. identity)
+  end
+  local id = batch.id
+  redis.call('UNLINK', batch.key, '$INPUTS' .. id, '$RESULTS' .. id, '$WAITING' .. id,
+    '$FAILED' .. id, '$CRASHES' .. id, '$RESERVED' .. id, '$SETTLED' .. id)
+  redis.call('ZREM', '$FINISHED', id)
+  redis.call('ZREM', '$BATCHES', id)
+  batches[id] = nil
+end
+
+if args.reap then
+  for _, worker in ipairs(due('$HEARTBEATS', now)) do
+    local advert = redis.call('HGET', '$WORKERS', worker)
+    for _, kind in ipairs(advert and cjson.decode(advert).kinds or {}) do
+      redis.call('SREM', '$SERVING' .. kind, worker)
+    end
+    redis.call('HDEL', '$WORKERS', worker)
+    redis.call('ZREM', '$HEARTBEATS', worker)
+  end
+  for _, token in ipairs(due('$LEASES', now)) do
+    local slice = redis.call('HMGET', '$SLICE' .. token, 'batch', 'alone')
+    local batch = load_or_postpone(slice[1], '$LEASES', token)
+    if batch then reap(batch, token, slice[2]) end
+  end
+end
+
+for _, id in ipairs(due('$WAKEUPS', now)) do
+  redis.call('ZREM', '$WAKEUPS', id)
+  local batch = load_or_postpone(id, '$WAKEUPS', id)
+  if batch then offer(batch) end
+end
+
+-- A message that left the queue but was never claimed died with a worker, or was wiped.
+for _, kind in ipairs(args.kinds) do
+  for _, token in ipairs(due('$UNCLAIMED' .. kind, now - args.resend_ms)) do
+    local slice = redis.call('HMGET', '$SLICE' .. token, 'batch', 'message')
+    if load_or_postpone(slice[1], '$UNCLAIMED' .. kind, token) then
+      redis.call('ZADD', '$UNCLAIMED' .. kind, now, token)
+      if not redis.call('LPOS', '$QUEUE' .. kind, slice[2]) then
+        redis.call('RPUSH', '$QUEUE' .. kind, slice[2])
+        resent = resent + 1
+      end
+    end
+  end
+  dispatch(kind)
+end
+
+local chore = redis.call('SRANDMEMBER', '$CHORES')
+local chore_batch = chore and load_batch(chore)
+if chore_batch then more = chore_step(chore_batch) or more end
+
+local archived = redis.call('HGET', '$ARCHIVE', 'cursor')
+local expired = redis.call('ZRANGEBYSCORE', '$FINISHED', '-inf', now - args.retention_ms,
+  'LIMIT', 0, SHARE)
+for i, id in ipairs(expired) do
+  local batch = load_or_postpone(id, '$FINISHED', id)
+  if batch then
+    local stored = redis.call('HMGET', batch.key, 'last_position', 'identity')
+    if not position_passed(archived, stored[1]) then break end
+    forget(batch, stored[2])
+  end
+  more = more or i == SHARE
+end
+
+return {reaped, resent, more and 1 or 0}

@@ -1,0 +1,41 @@
+"""Assembles the Lua files: shared parts first, then key names and constants filled in."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from jobmill.schemas.records import FORMAT_VERSION
+from jobmill.store import keys
+
+CRASHES_BEFORE_ALONE = 3
+CRASHES_BEFORE_FAILING = 5
+
+_INCLUDE = re.compile(r"^--@include (\w+)\n", re.MULTILINE)
+_NAMES = {
+    **{name: value for name, value in vars(keys).items() if name.isupper()},
+    "FORMAT_VERSION": FORMAT_VERSION,
+    "CRASHES_BEFORE_ALONE": CRASHES_BEFORE_ALONE,
+    "CRASHES_BEFORE_FAILING": CRASHES_BEFORE_FAILING,
+}
+
+
+@cache
+def source(name: str, *, with_flags: bool = True) -> str:
+    """The text of `lua/<name>.lua`, ready for Redis. fakeredis can't read the line of flags."""
+    included: set[str] = set()
+
+    def read(path: str) -> str:
+        return files("jobmill.store").joinpath(f"lua/{path}.lua").read_text("utf-8")
+
+    def include(match: re.Match[str]) -> str:
+        if match[1] in included:
+            return ""
+        included.add(match[1])
+        return _INCLUDE.sub(include, read(f"lib/{match[1]}"))
+
+    body, flags = read(name), ""
+    if body.startswith("#!"):
+        flags, body = body.split("\n", 1)
+    text = read("lib/prelude") + _INCLUDE.sub(include, body)
+    return (f"{flags}\n" if flags and with_flags else "") + Template(text).substitute(_NAMES)

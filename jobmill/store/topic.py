@@ -1,0 +1,76 @@
+"""Reading the result topic, and keeping track of how much of it is archived."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jobmill.store import keys
+from jobmill.store.connection import Store, decode_hash
+
+START = "0-0"
+
+
+class Entry(NamedTuple):
+    position: str
+    """The stream id."""
+    event: bytes
+
+
+@dataclass(frozen=True)
+class ArchiveProgress:
+    archive_id: str | None
+    location: str | None
+    cursor: str
+    """Every entry up to this position is on disk."""
+    archived: int
+
+    def covers(self, position: str | None) -> bool:
+        return order(position or START) <= order(self.cursor)
+
+
+def order(position: str) -> tuple[int, int]:
+    """A sort key for stream ids."""
+    milliseconds, _, number = position.partition("-")
+    return int(milliseconds), int(number or 0)
+
+
+def read(store: Store, after: str, most: int | None, last: str = "+") -> list[Entry]:
+    entries = store.redis.xrange(keys.TOPIC, f"({after}", last, most)
+    return [Entry(position.decode(), fields.get(b"event", b"")) for position, fields in entries]
+
+
+def archive_progress(store: Store) -> ArchiveProgress:
+    stored = decode_hash(store.redis.hgetall(keys.ARCHIVE))
+    return ArchiveProgress(
+        stored.get("id"),
+        stored.get("location"),
+        stored.get("cursor", START),
+        int(stored.get("archived", 0)),
+    )
+
+
+def archive_lag(store: Store) -> tuple[int, float]:
+    """How many events aren't archived yet, and the age in seconds of the oldest."""
+    progress = archive_progress(store)
+    oldest = read(store, progress.cursor, 1)
+    if not oldest:
+        return 0, 0
+    published = store.redis.xinfo_stream(keys.TOPIC)["entries-added"]
+    age = store.now() - order(oldest[0].position)[0] / 1000
+    return max(published - progress.archived, 1), max(age, 0)
+
+
+def register_archive(store: Store, archive_id: str, location: str, *, replace: bool) -> bool:
+    """Make this the one archive unless there is another, and return whether it now is."""
+    args = {"id": archive_id, "location": location, "replace": replace}
+    return bool(store.run("register_archive", args) == b"registered")
+
+
+def fix_chunk(store: Store, worker: str, after: str, last: str, lease_seconds: float) -> str | None:
+    """The end of the range that this worker is to archive, or None if another has it."""
+    args = {"worker": worker, "after": after, "last": last, "lease_ms": lease_seconds * 1000}
+    _, *fixed = store.run("fix_chunk", args)
+    return fixed[0].decode() if fixed else None
+
+
+def acknowledge_chunk(store: Store, last: str, entries: int, keep: int) -> None:
+    store.run("acknowledge_chunk", {"last": last, "entries": entries, "keep": keep})
