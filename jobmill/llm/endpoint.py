@@ -1,0 +1,69 @@
+"""Which provider and model the settings name. Importing this loads no SDK."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import urlsplit
+
+from jobmill.errors import InputError
+from jobmill.llm import local
+from jobmill.settings import Settings
+
+OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_MODEL = "gpt-5.4-mini"
+HUGGING_FACE_URL = "https://router.huggingface.co/v1"
+HUGGING_FACE_MODEL = "Qwen/Qwen2.5-72B-Instruct"
+
+Api = Literal["responses", "chat"]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    label: str
+    """Who sees the text, for people to read."""
+    model: str
+    api: Api = "chat"
+    base_url: str = field(default="", repr=False)
+    """Empty for the local model, whose server picks its address when it starts."""
+    api_key: str = field(default="", repr=False)
+    concurrency: int = 64
+    timeout_seconds: float = 120
+
+    @property
+    def is_local(self) -> bool:
+        return not self.base_url
+
+
+def resolve_endpoint(settings: Settings) -> Endpoint:
+    key = settings.openai_api_key.get_secret_value() if settings.openai_api_key else ""
+    provider = settings.provider or ("openai" if key or settings.openai_base_url else "local")
+    if provider == "local":
+        return Endpoint(
+            "this machine (local model)",
+            local.model_name(settings.local_model),
+            concurrency=settings.concurrency or 1,
+            timeout_seconds=settings.call_timeout_seconds or 900,
+        )
+
+    if provider == "huggingface":
+        if not settings.hf_token:
+            raise InputError("JOBMILL_PROVIDER is huggingface, but HF_TOKEN isn't set. Set it.")
+        label, model = "Hugging Face", HUGGING_FACE_MODEL
+        url, key = HUGGING_FACE_URL, settings.hf_token.get_secret_value()
+    elif key or settings.openai_base_url:
+        url, model = settings.openai_base_url or OPENAI_URL, OPENAI_MODEL
+        host = urlsplit(url).netloc.rpartition("@")[2]
+        label = "OpenAI" if host == "api.openai.com" else host
+    else:
+        raise InputError(
+            "JOBMILL_PROVIDER is openai, but neither OPENAI_API_KEY nor OPENAI_BASE_URL is set. "
+            "Set one of them."
+        )
+    return Endpoint(
+        label,
+        settings.model_name or model,
+        settings.api or ("responses" if label == "OpenAI" else "chat"),
+        url,
+        key,
+        settings.concurrency or Endpoint.concurrency,
+        settings.call_timeout_seconds or Endpoint.timeout_seconds,
+    )

@@ -1,0 +1,131 @@
+"""What a provider's refusal means, and what its headers say about its limits."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from jobmill.errors import BatchBlocked, JobFailed
+from jobmill.llm.chat import ContextOverflow
+
+LONGEST_HOLD_SECONDS = 600
+
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum context|too many tokens|(prompt|input) is too long"
+    r"|request too large|string_above_max_length|reduce the length",
+    re.IGNORECASE,
+)
+_NO_SUCH_MODEL = re.compile(
+    r"model_not_(found|supported)|(unknown|invalid|no such) model|not a valid model"
+    r"|model.{0,200}(not found|does not exist)",
+    re.IGNORECASE,
+)
+_NO_QUOTA = re.compile(r"insufficient_quota|billing_|credit_balance")
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|$)")
+_SECONDS_IN = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
+
+
+class Transient(Exception):
+    """The same call may work in a moment."""
+
+    def __init__(self, code: str, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retry_after = retry_after
+
+
+class Throttled(Exception):
+    """Too fast. This uses up no attempt."""
+
+    def __init__(self, retry_after: float) -> None:
+        self.retry_after = retry_after
+
+
+class Rejected(JobFailed):
+    """The provider won't take this request as it is."""
+
+    def __init__(self, status: int, message: str, details: str) -> None:
+        super().__init__("rejected", message)
+        self.status = status
+        self.details = details
+
+
+def classify(status: int, body: Any, headers: Mapping[str, str], secret: str = "") -> Exception:
+    """The error that stands for an HTTP failure. `secret` is kept out of its text."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    if not isinstance(error, dict):
+        error = {"message": error}
+    text = str(error.get("message") or error.get("detail") or "")
+    if len(secret) >= 4:
+        text = text.replace(secret, "[key]")
+    text = " ".join(text[:2000].split())[:300].rstrip(".")
+    labels = f"{error.get('type')} {error.get('code')} {error.get('param')}"
+    details = f"{labels} {text}"
+    said = f"HTTP {status}: {text}" if text else f"HTTP {status}"
+
+    if status == 401:
+        # Providers quote part of the key in this one.
+        return BatchBlocked(
+            "key_refused",
+            "The provider refused the key (HTTP 401). Correct OPENAI_API_KEY or HF_TOKEN where "
+            "the workers run.",
+        )
+    if status == 402 or (status < 500 and _NO_QUOTA.search(labels)):
+        return BatchBlocked("quota_exhausted", f"The quota is used up ({said}). Add credit.")
+    if status == 413 or (status in (400, 422, 429, 500) and _TOO_LONG.search(details)):
+        return ContextOverflow()
+    if status == 429:
+        return Throttled(_retry_after(headers) or _time_to_reset(headers))
+    if status >= 500 or status in (408, 409):
+        return Transient("provider_error", f"The provider failed ({said}).", _retry_after(headers))
+    if status < 400 or status == 405 or _NO_SUCH_MODEL.search(details):
+        return unknown_model(said)
+    return Rejected(status, f"The provider rejected the request ({said}).", details)
+
+
+def unknown_model(said: str) -> BatchBlocked:
+    return BatchBlocked(
+        "unknown_model",
+        f"The provider doesn't know this model or address ({said}). Check MODEL_NAME and "
+        "OPENAI_BASE_URL.",
+    )
+
+
+def advertised_limits(headers: Mapping[str, str]) -> tuple[float | None, float | None]:
+    """Requests and tokens a minute."""
+    return (
+        _positive(headers.get("x-ratelimit-limit-requests")),
+        _positive(headers.get("x-ratelimit-limit-tokens")),
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    milliseconds, value = _positive(headers.get("retry-after-ms")), headers.get("retry-after")
+    seconds = milliseconds / 1000 if milliseconds else _positive(value)
+    if seconds is None and value:
+        try:
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+        except ValueError:
+            return 0
+    return min(max(seconds or 0, 0), LONGEST_HOLD_SECONDS)
+
+
+def _time_to_reset(headers: Mapping[str, str]) -> float:
+    """A reset is when a limit is whole again. Room comes sooner, so a few seconds will do."""
+    longest = 0.0
+    for limit in ("requests", "tokens"):
+        reset = headers.get(f"x-ratelimit-reset-{limit}", "")
+        if headers.get(f"x-ratelimit-remaining-{limit}") == "0" and not reset.startswith("-"):
+            parts = _DURATION.findall(reset[:40])
+            longest = max(longest, sum(float(size) * _SECONDS_IN[unit] for size, unit in parts))
+    return min(longest, 5)
+
+
+def _positive(value: str | None) -> float | None:
+    try:
+        number = float(value or 0)
+    except ValueError:
+        return None
+    return number if 0 < number < math.inf else None

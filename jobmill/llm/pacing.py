@@ -1,0 +1,67 @@
+"""A worker's view of the fleet's rate limit: what it has learned, and what it owes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+Book = Callable[[dict[str, Any]], tuple[bool, list[float]]]
+"""Blocks on Redis. Gives whether any limit is known, and the seconds to each booked start."""
+
+_MEMORY_SECONDS = 60
+
+
+class Pacer:
+    def __init__(self, book: Book, rpm: float | None, tpm: float | None) -> None:
+        self.is_active = bool(rpm or tpm)
+        """While no limit is set or has been met, calls skip Redis altogether."""
+        self.held_until = 0.0
+        self._book = book
+        self._settings = {"rpm": rpm, "tpm": tpm}
+        self._advertised: dict[str, tuple[float, float | None, float | None]] = {}
+        self._last_throttled = float("-inf")
+        self._correction = self._accepted = self._throttled = 0
+        self._real_per_estimated = 1.0
+
+    def expected_tokens(self, estimate: int) -> int:
+        return round(estimate * self._real_per_estimated)
+
+    def note_limits(self, model: str, rpm: float | None, tpm: float | None) -> None:
+        if rpm or tpm:
+            self._advertised[model] = time.monotonic(), rpm, tpm
+            self.is_active = True
+
+    def note_reply(self, estimate: int, booked: int, real: int) -> None:
+        self._real_per_estimated += (real / estimate - self._real_per_estimated) * 0.2
+        if self.is_active:
+            self._accepted += 1
+            self._correction += real - booked
+
+    def note_throttled(self, booked: int, retry_after: float) -> None:
+        self._last_throttled = time.monotonic()
+        self.held_until = max(self.held_until, self._last_throttled + retry_after)
+        self._throttled += 1
+        self.refund(booked)
+        self.is_active = True
+
+    def refund(self, booked: int) -> None:
+        self._correction -= booked
+
+    async def book(self, costs: list[int]) -> list[float]:
+        """Seconds until each of the first few of these calls may start."""
+        now = time.monotonic()
+        recent = [seen for seen in self._advertised.values() if now - seen[0] < _MEMORY_SECONDS]
+        news = {
+            **self._settings,
+            "seen_rpm": min((rpm for _, rpm, _ in recent if rpm), default=None),
+            "seen_tpm": min((tpm for _, _, tpm in recent if tpm), default=None),
+            "costs": costs,
+            "hold_ms": max(self.held_until - now, 0) * 1000,
+            "correction": self._correction,
+            "accepted": self._accepted,
+            "throttled": self._throttled,
+        }
+        self._correction = self._accepted = self._throttled = 0
+        is_limited, delays = await asyncio.to_thread(self._book, news)
+        self.is_active = is_limited or time.monotonic() - self._last_throttled < _MEMORY_SECONDS
+        return delays
