@@ -1,0 +1,33 @@
+"""Holds a batch's calls to its budget: reserve the most that each can cost, then settle."""
+
+import asyncio
+from weakref import WeakValueDictionary
+
+from jobmill.errors import BatchBlocked, JobDeferred
+from jobmill.llm.calls import JobModel
+from jobmill.store.leases import Claim, Leases, Outcome, Reservation
+from jobmill.workers.shared_call import SharedCall
+
+POLL_SECONDS = 0.05
+
+
+class Budget:
+    def __init__(self, leases: Leases) -> None:
+        self._ask = SharedCall(leases.reserve)
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def reserve(self, claim: Claim, index: str, model: JobModel, most: int) -> None:
+        reservation = Reservation(claim.token, claim.batch_id, index, model.cost_nanos, most)
+        outcome = await self._ask(reservation)
+        if outcome is Outcome.WAIT:
+            # Near the cap hundreds of jobs wait, and only the first in line need keep asking.
+            async with self._lines.setdefault(claim.batch_id, asyncio.Lock()):
+                while (outcome := await self._ask(reservation)) is Outcome.WAIT:
+                    await model.sleep(POLL_SECONDS)
+        if outcome is Outcome.STALE:
+            raise JobDeferred
+        if outcome is Outcome.EXHAUSTED:
+            raise BatchBlocked(
+                "budget_reached",
+                "The budget is reached: one more call could pass it. Give a higher --budget.",
+            )

@@ -1,0 +1,88 @@
+"""The Celery app, set up for what its Redis transport really does (see docs/architecture.md)."""
+
+import os
+import ssl
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlsplit
+
+from celery import Celery, bootsteps
+from kombu import Queue
+from redis.connection import to_bool
+
+from jobmill.store import keys
+from jobmill.workers.duty import Duty
+
+# Tasks only claim slices, so a few threads keep any number of calls in flight.
+THREADS = 3
+
+
+def make_app(
+    redis_url: str,
+    kinds: Sequence[str],
+    take: Callable[[str, str, bool], None],
+    duties: Sequence[Duty],
+) -> Any:
+    # A machine that also runs other Celery apps may set these, and they override everything.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("jobmill", set_as_current=False, fixups=[])
+    app.conf.update(
+        **_broker(redis_url),
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        broker_transport_options={
+            # Leases redeliver. Kombu's own emulation takes an hour, and dies in a Redis restart.
+            "ack_emulation": False,
+            "priority_steps": [0],
+            "socket_timeout": 5,
+            "socket_connect_timeout": 2,
+            "socket_keepalive": True,
+        },
+        task_queues=[Queue(keys.QUEUE + kind, no_declare=True) for kind in kinds],
+        task_acks_late=True,
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+    )
+
+    def run_slice(token: str, batch_id: str, indexes: list[int], urgent: bool) -> None:
+        take(token, batch_id, urgent)
+
+    class Duties(bootsteps.StartStopStep):  # type: ignore[misc]
+        """The worker stops them itself, once its last job is committed or handed back."""
+
+        def start(self, parent: Any) -> None:
+            for duty in duties:
+                duty.start()
+
+    app.task(name="jobmill.run_slice", shared=False)(run_slice)
+    app.steps["worker"].add(Duties)
+    return app
+
+
+def _broker(redis_url: str) -> dict[str, Any]:
+    """Kombu spells sockets, databases and TLS otherwise than redis-py."""
+    parts = urlsplit(redis_url)
+    query = dict(parse_qsl(parts.query))
+    login = parts.netloc.rpartition("@")[0]
+    if not login and "password" in query:
+        login = f"{quote(query.get('username', ''), safe='')}:{quote(query['password'], safe='')}"
+    login = login and f"{login}@"
+    if parts.scheme == "unix":
+        return {
+            "broker_url": f"redis+socket://{login}{parts.path}?virtual_host={query.get('db', 0)}"
+        }
+    database = query.get("db") or parts.path.strip("/") or 0
+    broker: dict[str, Any] = {
+        "broker_url": f"redis://{login}{parts.netloc.rpartition('@')[2]}/{database}"
+    }
+    if parts.scheme == "rediss":
+        tls: dict[str, Any] = {name: value for name, value in query.items() if name[:4] == "ssl_"}
+        if "ssl_check_hostname" in tls:
+            tls["ssl_check_hostname"] = to_bool(tls["ssl_check_hostname"])
+        broker["broker_use_ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **tls}
+    return broker

@@ -1,0 +1,44 @@
+"""Gives each claimed job its way to the model."""
+
+from collections.abc import Callable
+from functools import partial
+
+import orjson
+
+from jobmill.llm.calls import Calls, JobModel
+from jobmill.llm.endpoint import Endpoint
+from jobmill.llm.gate import Gate
+from jobmill.llm.pacing import Pacer
+from jobmill.llm.prices import Price, price_of
+from jobmill.llm.provider import Provider
+from jobmill.settings import Settings
+from jobmill.store import pace
+from jobmill.store.leases import Claim, ClaimedJob, Leases
+from jobmill.workers.budget import Budget
+
+
+class Models:
+    def __init__(self, settings: Settings, endpoint: Endpoint, leases: Leases) -> None:
+        book = partial(pace.book, leases.store, endpoint.label, leases.worker)
+        pacer = Pacer(book, settings.rpm, settings.tpm)
+        provider = Provider(settings, endpoint, pacer.note_limits)
+        self.calls = Calls(settings, provider, pacer, Gate(endpoint.concurrency, pacer))
+        self._budget = Budget(leases)
+
+    def price_of(self, model: str) -> Price | None:
+        is_free = self.calls.provider.endpoint.is_local
+        return (0, 0) if is_free else price_of(model, self.calls.settings)
+
+    def for_job(self, claim: Claim, job: ClaimedJob) -> JobModel:
+        has_budget = "budget" in claim.batch
+        reserve = partial(self._budget.reserve, claim, job.index) if has_budget else None
+        return JobModel(
+            self.calls, claim.batch_id, claim.batch["model"], self._prices(claim), reserve
+        )
+
+    def _prices(self, claim: Claim) -> Callable[[str], Price | None]:
+        """A price that the producer set for the batch's model comes before this worker's."""
+        if "price" not in claim.batch:
+            return self.price_of
+        price = tuple(orjson.loads(claim.batch["price"]))
+        return lambda model: price if model == claim.batch["model"] else self.price_of(model)

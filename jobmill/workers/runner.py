@@ -1,0 +1,159 @@
+"""The lifecycle inside one process: claim a slice, run its jobs on the loop, commit each."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Mapping, Set
+from typing import Any
+
+import uvloop
+
+from jobmill.settings import Settings
+from jobmill.store.batches import job_id
+from jobmill.store.leases import Claim, Ending, Leases, Outcome
+from jobmill.store.scripts import CRASHES_BEFORE_ALONE
+from jobmill.workers.capacity import Capacity
+from jobmill.workers.execution import Execution
+from jobmill.workers.handler import Kind
+from jobmill.workers.isolation import Isolation
+from jobmill.workers.logs import log
+from jobmill.workers.models import Models
+from jobmill.workers.shared_call import SharedCall
+
+
+class Runner:
+    """`take`, `halt`, `tokens` and `drain` are called from threads. The rest runs on the loop."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        leases: Leases,
+        models: Models,
+        kinds: Mapping[str, Kind[Any, Any]],
+        on_idle: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._leases = leases
+        self._models = models
+        self._kinds = kinds
+        self._on_idle = on_idle
+        self._endpoint = models.calls.provider.endpoint
+        self._capacity = Capacity(self._endpoint.concurrency, lambda: models.calls.backing_off)
+        self._isolation = Isolation()
+        self._commit = SharedCall(self._send_endings)
+        self._jobs: dict[Execution, asyncio.Task[None]] = {}
+        self._committing: set[Execution] = set()
+        self._is_draining = False
+        self.loop = uvloop.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, name="jobs", daemon=True).start()
+
+    @property
+    def running(self) -> int:
+        return len(self._jobs)
+
+    def tokens(self) -> set[str]:
+        return {execution.claim.token for execution in list(self._jobs)}
+
+    def take(self, token: str, batch_id: str, urgent: bool) -> None:
+        """Claim a slice and start its jobs.
+
+        This returns without waiting for them, so a slow job holds up no Celery thread.
+        """
+        unused = room = self._capacity.reserve(urgent=urgent)
+        try:
+            room = 0 if self._is_draining else room
+            claim = self._leases.claim(token, batch_id, self._endpoint.model, room)
+            if isinstance(claim, Claim):
+                unused -= len(claim.jobs)
+                self.loop.call_soon_threadsafe(self._start, claim)
+            elif claim is Outcome.NEWER_FORMAT:
+                log(logging.ERROR, "batch has a newer format; upgrade jobmill", batch_id=batch_id)
+        finally:
+            self._capacity.release(unused)
+
+    def halt(self, tokens: Set[str]) -> None:
+        self.loop.call_soon_threadsafe(self._halt, lambda job: job.claim.token in tokens)
+
+    def drain(self, grace_seconds: float) -> None:
+        """Stop claiming, let started jobs finish for a while, and hand back the rest."""
+        self._is_draining = True
+        self._capacity.stop()
+        asyncio.run_coroutine_threadsafe(self._drain(grace_seconds), self.loop).result()
+
+    async def _drain(self, grace_seconds: float) -> None:
+        self._halt(lambda execution: not execution.model.replies)
+        if self._jobs:
+            await asyncio.wait(self._jobs.values(), timeout=grace_seconds)
+        for execution, task in self._jobs.items():
+            if execution not in self._committing:
+                task.cancel()
+        while self._jobs:
+            await asyncio.wait(self._jobs.values())
+
+    def _halt(self, applies: Callable[[Execution], bool]) -> None:
+        for execution in filter(applies, self._jobs):
+            execution.model.halt()
+
+    def _start(self, claim: Claim) -> None:
+        for job in claim.jobs:
+            execution = Execution(claim, job, self._models.for_job(claim, job))
+            self._jobs[execution] = self.loop.create_task(self._see_through(execution))
+            if self._is_draining:
+                execution.model.halt()
+
+    async def _see_through(self, execution: Execution) -> None:
+        # A job's third run shares its process only with its slice and with what is already
+        # running, which narrows the suspects. From then on it runs alone.
+        is_suspect = execution.job.crashes >= CRASHES_BEFORE_ALONE - 1
+        alone = execution.job.crashes >= CRASHES_BEFORE_ALONE
+        if is_suspect:
+            self._capacity.stop()
+        has_entered = False
+        try:
+            try:
+                await self._isolation.enter(alone=alone)
+                has_entered = True
+                ending = await self._run(execution, alone)
+            except asyncio.CancelledError:
+                ending = execution.hand_back()
+            finally:
+                self._capacity.release(finished=True)
+            self._committing.add(execution)
+            await self._commit(ending)
+        except Exception as error:
+            log(logging.ERROR, "commit failed; the job will run again", error, job_id=execution.id)
+        finally:
+            if has_entered:
+                self._isolation.leave(alone=alone)
+            if is_suspect:
+                self._capacity.go_on()
+            self._committing.discard(execution)
+            del self._jobs[execution]
+            if not self._jobs:
+                self._on_idle()
+
+    async def _run(self, execution: Execution, alone: bool) -> Ending:
+        claim, index = execution.claim, execution.job.index
+        if alone and not await asyncio.to_thread(self._leases.isolate, claim.token, index):
+            return execution.hand_back()
+        ending = await execution.run(self._kinds[claim.batch["kind"]], self._settings)
+        if ending.pause:
+            self._halt(lambda other: other.claim.batch_id == claim.batch_id)
+        return ending
+
+    def _send_endings(self, endings: list[Ending]) -> list[Outcome]:
+        outcomes = self._leases.commit(endings)
+        committed, counters = [], self._models.calls.counters
+        for ending, outcome in zip(endings, outcomes, strict=True):
+            job = job_id(ending.batch_id, ending.index)
+            if ending.status == "returned":
+                continue
+            if outcome is Outcome.COMMITTED:
+                committed.append(job)
+            else:
+                counters["stale_commits"] += 1
+                log(logging.WARNING, "commit refused", job_id=job, reason=outcome)
+        if committed:
+            counters["jobs"] += len(committed)
+            log(logging.INFO, "committed", job_ids=committed)
+        return outcomes

@@ -1,0 +1,47 @@
+"""Lets jobs that need Redis at about the same time share one round trip and one fsync."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+
+MOST_REQUESTS = 200
+GATHER_SECONDS = 0.01
+
+
+class SharedCall(Generic[Request, Answer]):
+    """A lone request goes at once. Under load, requests gather for a moment first."""
+
+    def __init__(self, send: Callable[[list[Request]], list[Answer]]) -> None:
+        self._send = send
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: list[tuple[Request, asyncio.Future[Answer]]] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def __call__(self, request: Request) -> asyncio.Future[Answer]:
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, answer))
+        self._sender = self._sender or asyncio.create_task(self._send_all())
+        return answer
+
+    async def _send_all(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting:
+            group, self._waiting = self._waiting[:MOST_REQUESTS], self._waiting[MOST_REQUESTS:]
+            try:
+                answers = await loop.run_in_executor(
+                    self._thread, self._send, [request for request, _ in group]
+                )
+                for (_, future), answer in zip(group, answers, strict=True):
+                    if not future.done():
+                        future.set_result(answer)
+            except Exception as error:
+                for _, future in group:
+                    if not future.done():
+                        future.set_exception(error)
+            if 0 < len(self._waiting) < MOST_REQUESTS:
+                await asyncio.sleep(GATHER_SECONDS)
+        self._sender = None
