@@ -1,0 +1,82 @@
+"""The `jobmill` command. Each subcommand is a module here, imported only when it is run."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from jobmill.cli.terminal import say
+from jobmill.errors import JobmillError
+
+COMMANDS = {
+    "Run jobs": {
+        "summarize": "Summarize tickets or conversations in at most three lines each.",
+        "run": "Run an agent that remembers its session's earlier turns.",
+        "eval": "Score a suite, and pass or fail it.",
+        "session": "List, show, export, import or delete sessions.",
+    },
+    "Follow and steer them": {
+        "status": "Show workers, queues and batches, or one batch or job.",
+        "wait": "Wait for a detached batch or job, and show its results.",
+        "export": "Write the results that a batch has so far.",
+        "events": "Print the result topic, one JSON event a line.",
+        "pause": "Start no more of a batch's jobs.",
+        "resume": "Let a paused batch go on.",
+        "cancel": "Cancel a batch's jobs that haven't started.",
+        "retry": "Run a batch's failed jobs again.",
+    },
+    "Operate": {
+        "worker": "Run a worker.",
+        "serve": "Serve the HTTP API, metrics and the dashboard.",
+        "webhooks": "Show webhook deliveries, and replay those that failed.",
+        "doctor": "Check Redis, the provider and the archive.",
+        "audit": "Reconcile records, topic and archive.",
+    },
+}
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"jobmill.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(9), text) for name, text in section.items()])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except JobmillError as error:
+            say(f"Error: {error}", multiline=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt as interrupt:
+            say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(PIPE_CLOSED)
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename else ""
+            say(f"Error: {error.strerror or error}{place}. Mend that, and run the command again.")
+            ctx.exit(JobmillError.exit_code)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jobmill", prog_name="jobmill")
+def main() -> None:
+    """Run LLM jobs from Redis on Celery workers, with exactly one result for each.
+
+    Exit status: 0 done; 1 done, but jobs failed or the eval is under its threshold; 2 bad input
+    or usage; 3 could not finish.
+    """

@@ -1,0 +1,114 @@
+"""What several commands share: options, connecting, and naming the model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from jobmill.cli.terminal import say, show, show_json
+from jobmill.errors import InputError, NotFoundError
+from jobmill.llm import local
+from jobmill.llm.endpoint import resolve_endpoint
+from jobmill.producers.backend import Backend, Notify
+from jobmill.producers.handles import Batch
+from jobmill.settings import Settings
+
+MAX_PROMPT_BYTES = 1_000_000
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+detach_option = click.option("--detach", is_flag=True, help="Submit, print the id, and return.")
+budget_option = click.option(
+    "--budget",
+    type=float,
+    metavar="USD",
+    help="Pause the batch before its cost can pass this, across all workers.",
+)
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the results to a .jsonl, .json, .csv or .xlsx file.",
+)
+batch_argument = click.argument("batch_id", metavar="BATCH")
+
+
+def connect(
+    settings: Settings | None = None, notify: Notify = say, *, durable: bool = True
+) -> Backend:
+    """`durable` is False only for a command whose jobs needn't outlive it."""
+    return Backend(settings or Settings.load(), notify, durable=durable)
+
+
+@contextmanager
+def connect_to_batch(batch_id: str) -> Iterator[tuple[Backend, Batch]]:
+    with connect() as backend:
+        batch_id, dot, _ = batch_id.strip().partition(".")
+        if dot:
+            raise NotFoundError(f"That is one job of a batch. Name the batch: {batch_id[:80]}")
+        batch = Batch(backend, batch_id)
+        batch.status()
+        yield backend, batch
+
+
+@contextmanager
+def connect_and_announce(
+    settings: Settings,
+    kind: str,
+    doing: str,
+    *,
+    detach: bool = False,
+    durable: bool = False,
+    notices: list[str] | None = None,
+    sample: str = "",
+) -> Iterator[Backend]:
+    """Connect to submit jobs. The first line says who will see the text; `notices` follow it."""
+    held_back: list[str] = []
+    is_local = settings.redis_url is None and resolve_endpoint(settings).is_local
+    if is_local:
+        local.require_extra()
+    with connect(settings, held_back.append, durable=durable or detach) as backend:
+        model = backend.model_for(kind) or "the first worker's model"
+        providers = " and ".join(backend.providers_for(kind))
+        place = "on" if is_local else "at"
+        say(
+            f"{doing} with {model} {place} {providers}."
+            if providers
+            else f"{doing} with {model}. No worker is alive yet, so the provider isn't known."
+        )
+        warning = local.language_warning(settings.local_model, sample) if is_local else None
+        for notice in filter(None, [*held_back, *(notices or []), warning]):
+            say(notice)
+        backend.notify = say
+        yield backend
+
+
+def show_detached(backend: Backend, batch_id: str, as_json: bool) -> None:
+    if backend.is_embedded:
+        say(f"It is stored, and runs under `jobmill wait {batch_id}` or `jobmill worker`.")
+    if as_json:
+        show_json({"id": batch_id})
+    else:
+        show(batch_id)
+
+
+def read_prompt(path: Path | None) -> str | None:
+    """The text of `--prompt FILE`."""
+    if path is None:
+        return None
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_PROMPT_BYTES)
+    except OSError as error:
+        raise InputError(
+            f"Can't read the prompt {path}: {error.strerror}. Check --prompt."
+        ) from None
+    try:
+        return decode_text(content)
+    except UnicodeError:
+        raise InputError(f"The prompt {path} isn't UTF-8 text. Save it as UTF-8.") from None
+
+
+def decode_text(content: bytes) -> str:
+    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n")

@@ -1,0 +1,51 @@
+"""Printing a batch's results, or writing them to a file."""
+
+from collections.abc import Iterable
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from jobmill.cli.terminal import say, show, show_json
+from jobmill.producers.backend import Backend
+from jobmill.producers.files.output import write_results
+from jobmill.schemas.records import BatchStatus
+from jobmill.store import batches
+
+
+def deliver(
+    backend: Backend,
+    status: BatchStatus,
+    out: Path | None,
+    as_json: bool,
+    kept_columns: Iterable[dict[str, Any]] | None = None,
+) -> None:
+    """The jobs that have ended, in input order. With `--json`, one record a line."""
+    records = batches.read_records(backend.store, status.id, 0, status.counts.total)
+    paired = zip(records, kept_columns or repeat({}), strict=False)
+    rows = ((record, columns) for record, columns in paired if record)
+    if out:
+        write_results(out, rows)
+        say(f"Wrote {out}.")
+        if as_json:
+            show_json(status.model_dump(mode="json"))
+        return
+    for record, columns in rows:
+        if as_json:
+            show_json({**record, "columns": columns} if columns else record)
+        else:
+            show_record(record)
+
+
+def show_record(record: dict[str, Any]) -> None:
+    status = record["status"]
+    show(f"[{record['id']}]" + ("" if status == "succeeded" else f" {status}"))
+    lines = record["summary"]
+    if "score" in record:
+        lines = [f"score {record['score']:g}: {record.get('pred')}"]
+    for line in lines:
+        show(f"  {line}")
+    for flag in record.get("flags", []):
+        show(f"  ! {flag}")
+    if error := record["error"]:
+        show(f"  {error['code']}: {error['message']}")
+    show()

@@ -1,0 +1,117 @@
+"""Waiting for a batch with a progress bar, then for the archive, and choosing the exit status."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from jobmill.cli.terminal import dollars, plural, say
+from jobmill.errors import UnavailableError
+from jobmill.producers.backend import Backend
+from jobmill.producers.handles import Batch, raise_if_paused
+from jobmill.schemas.records import BatchStatus
+from jobmill.store import batches, fleet, topic
+from jobmill.store.archive import batch_folder
+
+LOG_LINE_SECONDS = 10
+STUCK_ARCHIVE_SECONDS = 3
+
+
+@contextmanager
+def resumable(backend: Backend, batch_id: str) -> Iterator[None]:
+    """Makes Ctrl-C say how to go on."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        if not backend.is_durable:
+            interrupt.add_note("Without Redis there is nothing to resume.")
+        else:
+            fate = "Finished jobs are kept" if backend.is_embedded else "The workers go on"
+            again = "" if batches.is_single(batch_id) else "the same command again or "
+            interrupt.add_note(
+                f"{fate}. To resume, run {again}`jobmill wait {batch_id}`. "
+                f"To give up, `jobmill cancel {batch_id}`."
+            )
+        raise
+
+
+def follow(batch: Batch) -> BatchStatus:
+    """Show progress until the batch has finished or is paused."""
+    if sys.stderr.isatty():
+        return _follow_with_bar(batch)
+    next_line = time.monotonic() + LOG_LINE_SECONDS
+    for status, progress in _progress(batch):  # noqa: B007
+        if time.monotonic() > next_line:
+            next_line = time.monotonic() + LOG_LINE_SECONDS
+            say(progress)
+    return status
+
+
+def totals(status: BatchStatus) -> str:
+    counts, usage = status.counts, status.usage
+    extras = ("skipped", "cancelled", "cached", "flagged")
+    parts = [f"{counts.succeeded:,} succeeded", f"{counts.failed:,} failed"]
+    parts += [f"{getattr(counts, name):,} {name}" for name in extras if getattr(counts, name)]
+    return (
+        f"{plural(counts.total, 'job')}: {', '.join(parts)}. Tokens: {usage.input_tokens:,} in, "
+        f"{usage.output_tokens:,} out. Cost: {dollars(usage.cost_usd)}."
+    )
+
+
+def await_archive(backend: Backend, status: BatchStatus) -> str:
+    """Return where the batch is archived, once it is. Waits as long as the archive advances."""
+    store, patience = backend.store, backend.settings.archive_wait_seconds
+    cursor, advanced_at = "", time.monotonic()
+    while not (progress := topic.archive_progress(store)).covers(status.position):
+        backend.start_worker(needs_model=False)
+        if progress.cursor != cursor:
+            cursor, advanced_at = progress.cursor, time.monotonic()
+        waited = time.monotonic() - advanced_at
+        if waited > min(STUCK_ARCHIVE_SECONDS, patience):
+            problems = [worker.archive_problem for worker in fleet.live_workers(store)]
+            if waited > patience or (problems and all(problems)):
+                cause = next(filter(None, problems), "No worker is archiving.")
+                keeps = "They stay in Redis until it is mended." if backend.is_durable else ""
+                raise UnavailableError(
+                    f"The results are complete, but the archive is stuck. {cause} {keeps}".strip()
+                )
+        time.sleep(0.02)
+    location = progress.location or ""
+    return location if batches.is_single(status.id) else f"{location}/{batch_folder(status.id)}"
+
+
+def conclude(backend: Backend, status: BatchStatus) -> None:
+    """After the output is written: totals, the archive, and an exit status other than 0."""
+    say(totals(status))
+    raise_if_paused(status)
+    say(f"Archive: {await_archive(backend, status)}")
+    if status.counts.failed and backend.is_durable:
+        say(f"To run the failed jobs again: jobmill retry {status.id}")
+    if status.counts.failed or status.counts.cancelled:
+        sys.exit(1)
+
+
+def _progress(batch: Batch) -> Iterator[tuple[BatchStatus, str]]:
+    samples: deque[tuple[float, int]] = deque(maxlen=120)
+    for status in batch.watch():
+        counts, now = status.counts, time.monotonic()
+        samples.append((now, counts.ended))
+        rate = (counts.ended - samples[0][1]) / max(now - samples[0][0], 0.001)
+        left = timedelta(seconds=round((counts.total - counts.ended) / rate)) if rate > 0 else "?"
+        done = f"{counts.ended:,}/{counts.total:,} done, {counts.failed:,} failed"
+        yield status, f"{done}, {max(rate, 0):,.1f}/s, {left} left"
+
+
+def _follow_with_bar(batch: Batch) -> BatchStatus:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn
+
+    columns = SpinnerColumn(), BarColumn(), "{task.description}"
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("")
+        for status, progress in _progress(batch):
+            counts = status.counts
+            bar.update(task, total=counts.total, completed=counts.ended, description=progress)
+    return status

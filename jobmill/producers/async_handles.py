@@ -1,0 +1,81 @@
+"""The handles, for asyncio. Waiting holds no thread, so thousands can wait at once."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from jobmill.producers.handles import POLL_SECONDS, Batch, Job, has_settled, raise_if_paused
+from jobmill.schemas.records import BatchStatus, Result
+from jobmill.store.batches import PAGE
+
+
+class AsyncBatch:
+    """See `Batch`."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.id = batch.id
+        self._batch = batch
+
+    async def status(self) -> BatchStatus:
+        return await asyncio.to_thread(self._batch.status)
+
+    async def wait(self, timeout: float | None = None) -> BatchStatus:
+        async with asyncio.timeout(timeout):
+            async for status in self.watch():
+                raise_if_paused(status)
+        return status
+
+    async def watch(self) -> AsyncIterator[BatchStatus]:
+        pause = 0.005
+        while not has_settled(status := await asyncio.to_thread(self._batch._attend)):
+            if status.state != "paused":
+                yield status
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, POLL_SECONDS)
+        yield status
+
+    async def results(self, *, wait: bool = True) -> AsyncIterator[Result]:
+        if not wait:
+            ended = self._batch.results(wait=False)
+            while page := await asyncio.to_thread(lambda: list(islice(ended, PAGE))):
+                for result in page:
+                    yield result
+            return
+        position = 0
+        async for status in self.watch():
+            while page := await asyncio.to_thread(self._batch._next_results, position, status):
+                position += len(page)
+                for result in page:
+                    yield result
+            raise_if_paused(status)
+
+    async def pause(self) -> None:
+        await asyncio.to_thread(self._batch.pause)
+
+    async def resume(self, *, budget: float | None = None) -> None:
+        await asyncio.to_thread(self._batch.resume, budget=budget)
+
+    async def cancel(self) -> None:
+        await asyncio.to_thread(self._batch.cancel)
+
+    async def retry(self) -> int:
+        return await asyncio.to_thread(self._batch.retry)
+
+
+class AsyncJob:
+    """See `Job`."""
+
+    def __init__(self, job: Job) -> None:
+        self.id = job.id
+        self._job = job
+
+    async def result(self) -> Result | None:
+        return await asyncio.to_thread(self._job.result)
+
+    async def wait(self, timeout: float | None = None) -> Result:
+        while (result := await self.result()) is None:
+            await AsyncBatch(self._job._batch).wait(timeout)
+        return result
+
+    async def cancel(self) -> None:
+        await asyncio.to_thread(self._job.cancel)

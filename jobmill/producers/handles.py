@@ -1,0 +1,152 @@
+"""Handles on batches and single jobs: wait for them, read their results, steer them."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from jobmill.errors import BatchPausedError, InputError
+from jobmill.producers.backend import PARKED, Backend
+from jobmill.schemas.records import BatchStatus, Result
+from jobmill.store import batches, fleet
+
+NO_WORKER_SECONDS = 2
+POLL_SECONDS = 0.25
+
+
+class Batch:
+    """Many jobs that share one prompt and one model."""
+
+    def __init__(self, backend: Backend, batch_id: str) -> None:
+        self.id = batch_id
+        self._backend = backend
+        self._store = backend.store
+        self._next_worker_check = time.monotonic() + NO_WORKER_SECONDS
+        self._has_no_worker = False
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    def status(self) -> BatchStatus:
+        return batches.read_status(self._store, self.id)
+
+    def wait(self, timeout: float | None = None) -> BatchStatus:
+        """Block until every job has ended. Raises `BatchPausedError` or `TimeoutError`."""
+        for status in self.watch(timeout):
+            raise_if_paused(status)
+        return status
+
+    def watch(self, timeout: float | None = None) -> Iterator[BatchStatus]:
+        """Yield the status a few times a second. The last one is finished or paused."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not has_settled(status := self._attend()):
+            if status.state != "paused":
+                yield status
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise TimeoutError(f"{self.id} hasn't finished after {timeout} s. It goes on.")
+            batches.await_settling(self._store, self.id, min(left, POLL_SECONDS))
+        yield status
+
+    def results(self, *, wait: bool = True) -> Iterator[Result]:
+        """Yield results in input order, each as soon as it and all before it have ended.
+
+        With `wait=False`, yield only those that have ended by now.
+        """
+        if not wait:
+            yield from map(Result.model_validate, filter(None, self._records()))
+            return
+        position = 0
+        for status in self.watch():
+            while page := self._next_results(position, status):
+                position += len(page)
+                yield from page
+            raise_if_paused(status)
+
+    def pause(self) -> None:
+        """Start no more calls. Those in flight finish."""
+        batches.pause(self._store, self.id, "paused", "It was paused by hand.")
+
+    def resume(self, *, budget: float | None = None) -> None:
+        """Go on after a pause, with a new budget in dollars if one is given."""
+        price = None if budget is None else self._backend.price_for(self.status().model, budget)
+        batches.resume(self._store, self.id, budget, price)
+
+    def cancel(self) -> None:
+        """End the jobs that haven't started as `cancelled`. Calls in flight finish."""
+        batches.cancel(self._store, self.id)
+
+    def retry(self) -> int:
+        """Run the failed jobs again, and return how many they are."""
+        return batches.retry(self._store, self.id)
+
+    def _records(self) -> Iterator[dict[str, Any] | None]:
+        return batches.read_records(self._store, self.id, 0, self.status().counts.total)
+
+    def _next_results(self, position: int, status: BatchStatus) -> list[Result]:
+        stop = min(position + batches.PAGE, status.counts.total, status.counts.ended)
+        records = batches.read_records(self._store, self.id, position, stop)
+        return [Result.model_validate(record) for record in takewhile(bool, records)]
+
+    def _attend(self) -> BatchStatus:
+        """The status, having seen to it that a worker is there, or said that none is."""
+        status, backend = self.status(), self._backend
+        if status.pause_reason and status.pause_reason.code == PARKED:
+            backend.start_worker()
+            self.resume()
+            status = self.status()
+        if has_settled(status):
+            return status
+        backend.start_worker()
+        if not backend.is_embedded and time.monotonic() > self._next_worker_check:
+            self._next_worker_check = time.monotonic() + NO_WORKER_SECONDS
+            had_no_worker = self._has_no_worker
+            self._has_no_worker = not fleet.live_workers(self._store, status.kind)
+            if self._has_no_worker and not had_no_worker:
+                backend.notify(
+                    f"No worker is alive for {status.kind} jobs. Start one with `jobmill worker` "
+                    "and the same JOBMILL_REDIS_URL. Still waiting."
+                )
+        return status
+
+
+class Job:
+    """One job that was submitted on its own."""
+
+    def __init__(self, backend: Backend, job_id: str) -> None:
+        if not batches.is_single(job_id):
+            raise InputError(f"{job_id[:80]!r} isn't the id of a single job, which starts `j-`.")
+        self.id = job_id
+        self._batch = Batch(backend, job_id)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    def result(self) -> Result | None:
+        """None until the job has ended."""
+        record = next(batches.read_records(self._batch._store, self.id, 0, 1))
+        return Result.model_validate(record) if record else None
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Block until the job has ended. Raises `BatchPausedError` or `TimeoutError`."""
+        while (result := self.result()) is None:
+            self._batch.wait(timeout)
+        return result
+
+    def cancel(self) -> None:
+        self._batch.cancel()
+
+
+def has_settled(status: BatchStatus) -> bool:
+    """Whether no more results will come without someone acting."""
+    return status.state == "finished" or (status.state == "paused" and not status.running)
+
+
+def raise_if_paused(status: BatchStatus) -> None:
+    if status.pause_reason:
+        raise BatchPausedError(
+            f"{status.id} is paused after {status.counts.ended:,} of {status.counts.total:,} jobs. "
+            f"{status.pause_reason.message} To go on, run the same command again or "
+            f"`jobmill resume {status.id}`."
+        )

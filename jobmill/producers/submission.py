@@ -1,0 +1,119 @@
+"""Getting jobs into Redis: a stream in chunks, or a file by way of a spool on disk."""
+
+import hashlib
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Self
+
+from jobmill.producers.backend import Backend
+from jobmill.store import batches
+from jobmill.store.batches import BatchSpec, Reuse
+
+CHUNK_BYTES = 256_000
+LONGEST_GATHER_SECONDS = 0.1
+
+
+class Submission:
+    """Sends a batch's encoded jobs in order, passing over those that Redis has already."""
+
+    def __init__(
+        self, backend: Backend, spec: BatchSpec, content: str | None, reuse: Reuse = "always"
+    ) -> None:
+        """`content` stands for the jobs: the same content and options make the same batch."""
+        self._backend = backend
+        identity = content and _digest(f"{spec.kind}\n{spec.options}\n{content}")
+        self.batch_id, self.resumed = batches.open_batch(backend.store, spec, identity, reuse)
+        self.status = batches.read_status(backend.store, self.batch_id)
+        if self.resumed:
+            batches.resume(backend.store, self.batch_id, spec.budget_usd, spec.price)
+        self._sent = 0
+        self._chunk: list[bytes] = []
+        self._chunk_bytes = 0
+        self._sent_at = time.monotonic()
+
+    def add(self, encoded: bytes) -> bool:
+        """Return whether it is time to `flush`."""
+        self._chunk.append(encoded)
+        self._chunk_bytes += len(encoded)
+        is_full = self._chunk_bytes >= CHUNK_BYTES or len(self._chunk) == batches.PAGE
+        return is_full or time.monotonic() > self._sent_at + LONGEST_GATHER_SECONDS
+
+    def flush(self, *, seal: bool = False) -> None:
+        chunk, size, first = self._chunk, self._chunk_bytes, self._sent
+        self._chunk, self._chunk_bytes, self._sent = [], 0, first + len(chunk)
+        if self._sent > self.status.counts.total:
+            self._backend.await_memory(size)
+        elif not seal:
+            return
+        batches.submit(self._backend.store, self.batch_id, first, chunk, seal=seal)
+        self._sent_at = time.monotonic()
+
+    def send_all(self, inputs: Iterable[bytes]) -> None:
+        for encoded in inputs:
+            if self.add(encoded):
+                self.flush()
+        self.flush(seal=True)
+
+    @contextmanager
+    def naming_the_batch(self) -> Iterator[None]:
+        """A stream that breaks off gives its caller no handle, so the error carries the id."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"Batch {self.batch_id} stays open until it is resumed or cancelled.")
+            raise
+
+
+def submit_single(
+    backend: Backend, spec: BatchSpec, encoded: bytes, job_id: str | None = None
+) -> str:
+    """Store one job on its own. With the id of an earlier one, this changes nothing."""
+    job_id = job_id or batches.new_job_id()
+    backend.await_memory(len(encoded))
+    batches.submit_single(backend.store, job_id, spec, encoded)
+    return job_id
+
+
+def keyed_job_id(*parts: str) -> str:
+    """The job id that an idempotency key always gets."""
+    return f"j-{_digest(repr(parts))[:24]}"
+
+
+class Spool:
+    """Holds values on disk, so that a file is read once and is known good before any call."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
+        self._hash = hashlib.sha256()
+        self._count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        read = self._file.read
+        for _ in range(self._count):
+            yield read(int.from_bytes(read(4)))
+
+    def append(self, value: bytes) -> None:
+        framed = len(value).to_bytes(4) + value
+        self._file.write(framed)
+        self._hash.update(framed)
+        self._count += 1
+
+    @property
+    def content(self) -> str:
+        return self._hash.hexdigest()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jobmill.settings import Settings
+from tests.support.mill import SETTING_PREFIXES, Mill
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_developer_settings():
+    """No test may reach the developer's own Redis or provider."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(SETTING_PREFIXES)]:
+            patch.delenv(name)
+        patch.setitem(Settings.model_config, "env_file", None)
+        yield
+
+
+@pytest.fixture
+def mill(tmp_path):
+    """A private Redis and provider, with no worker yet."""
+    with Mill(tmp_path) as mill:
+        yield mill
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    """A provider, and commands that start their own Redis and worker."""
+    with Mill(tmp_path, embedded=True) as mill:
+        yield mill
+
+
+@pytest.fixture(scope="session")
+def _long_running_mill(tmp_path_factory):
+    with Mill(tmp_path_factory.mktemp("running")) as mill:
+        mill.start_worker()
+        yield mill
+
+
+@pytest.fixture
+def running(_long_running_mill):
+    """A mill with one worker, shared between tests for speed, so it holds their batches too."""
+    mill = _long_running_mill
+    mill.provider.reset()
+    for key in mill.redis.client.scan_iter("jobmill:cache:*"):
+        mill.redis.client.delete(key)
+    return mill
