@@ -81,6 +81,11 @@ def decode(source: Source, encoding: str | None, notices: Notices) -> Text:
     if head.startswith(b"%PDF") or len(_CONTROL.findall(start)) > max(2, len(start) // 25):
         fix = f"Check --encoding {encoding}." if named else "Export it as CSV, xlsx or JSON."
         raise InputError(f"{source.name} is not a text file. {fix}")
+    if text.damaged and named and not marked and _is_mostly_damage(text.head(_CHUNK)):
+        raise InputError(
+            f"{source.name} is not in {printable(encoding or named)}. "
+            "Leave out --encoding, or name another."
+        )
     if text.damaged and not certain and (legacy := _legacy_encoding(source)):
         notices(
             "files that aren't UTF-8",
@@ -126,11 +131,12 @@ def _scan(source: Source, encoding: str) -> Text:
 def _legacy_encoding(source: Source) -> str | None:
     """None when the file is UTF-8 with some damage."""
     sample = _lines_beyond_ascii(source)
-    as_utf8 = sample.decode("utf-8", _MARK)
-    if 2 * as_utf8.count(BAD_BYTE) <= len(_NOT_ASCII.findall(as_utf8)):
+    if not _is_mostly_damage(sample.decode("utf-8", _MARK)):
         return None
     if _is_korean(sample.decode("cp949", _MARK)):
         return "cp949"
+    if any(BAD_BYTE not in line for line in sample.decode("utf-8", _MARK).split("\n")[:-1]):
+        return None  # Western text is never valid UTF-8 by chance, so these are two files joined.
     western = sample.decode("cp1252", _MARK)
     odd = sum(len(run) for run in _NOT_WESTERN.findall(western) if len(set(run)) > 1 or not run[1:])
     if odd <= len(_NOT_ASCII.findall(western)) / 10:
@@ -143,6 +149,10 @@ def _legacy_encoding(source: Source) -> str | None:
         f"{source.name} is not in UTF-8, UTF-16, CP949 or Windows-1252. Name its encoding with "
         f"--encoding{f' (it may be {guess.encoding})' if guess else ''}, or save it as UTF-8."
     )
+
+
+def _is_mostly_damage(text: str) -> bool:
+    return 2 * text.count(BAD_BYTE) > len(_NOT_ASCII.findall(text))
 
 
 def _lines_beyond_ascii(source: Source) -> bytes:

@@ -103,7 +103,8 @@ def _table(
                 fields = _EVAL_FIELDS if is_eval else _SUMMARY_FIELDS
             cells = [_field(record.get(name), name) for name in fields]
             if columns:
-                kept.update(dict.fromkeys(columns))
+                repeats_id = "id" not in kept and columns.get("id") == record.get("id")
+                kept.update(dict.fromkeys(n for n in columns if n != "id" or not repeats_id))
                 cells += [_cell(columns.get(name)) for name in kept]
             line = orjson.dumps(cells, option=orjson.OPT_APPEND_NEWLINE)
             spool.write(line)

@@ -69,8 +69,9 @@ class _TicketReader:
         self._withheld = 0
 
     def files(self, sources: Iterable[str | Path]) -> Iterator[tuple[FileLayout, Iterator[Record]]]:
+        named = self._options.named_columns
         reader = RecordReader(
-            self._notices, KnownHeaders(), is_ticket, self._options.encoding, plain_text=True
+            self._notices, KnownHeaders(named), is_ticket, self._options.encoding, not named
         )
         for source in sources:
             for origin, records in reader.tables(source):
@@ -94,7 +95,7 @@ class _TicketReader:
                 layout, labels = file.layout, plain_labels(file.layout)
                 self._id_column = layout.id_column or self._id_column
             values = record.values
-            text = plain_text(values, labels) if labels and not record.problem else None
+            text = plain_text(values, labels, layout) if labels and not record.problem else None
             if text and len(text) <= MAX_TICKET_CHARACTERS:
                 ticket = Ticket(text)
             else:
@@ -177,8 +178,8 @@ class _TicketReader:
         if draft.lost:
             self._notices(
                 "tickets with missing comments",
-                f"{first.place}: a comment has an error, or nothing readable, in place of its "
-                "text. The summary will lack it.",
+                f"{first.place}: a comment or field has an error, or nothing readable, in place "
+                "of its text. The summary will lack it.",
             )
         if not text and not any(field.name in first.values for field in layout.fields):
             self._notices(

@@ -124,13 +124,15 @@ class Splitter:
         else:
             cells += line[start:].rstrip("\r\n").split(separator)
 
-        if first_spanning and self._swallowed_a_row(taken, cells, first_spanning[1]):
-            if len(cells) != self._width:
+        if first_spanning and self._width > 1:
+            second = taken[first_spanning[1]]
+            if len(cells) != self._width and self._starts_a_row(second, cells):
                 return self._mend(taken, cells, *first_spanning)
-            self._warn(
-                f"{self._span(taken)}: read as one row, though they look like several. "
-                "If they are, remove the stray quotes."
-            )
+            if self._is_much_like_a_row(second, cells):
+                self._warn(
+                    f"{self._span(taken)}: read as one row, though they look like several. "
+                    "If they are, remove the stray quotes."
+                )
         return cells, None
 
     def _opening_quote(self, line: str, start: int) -> int:
@@ -145,15 +147,15 @@ class Splitter:
             at = line.find('"', at + 1)
         return at
 
-    def _swallowed_a_row(self, taken: list[str], cells: list[str], index: int) -> bool:
-        line = taken[index]
-        return (
-            self._width > 1
-            and self._separator in line
-            and looks_like_id(line.partition(self._separator)[0])
-            and line.count(self._separator) >= self._width - 1
-            and looks_like_id(cells[0])
-        )
+    def _is_much_like_a_row(self, line: str, cells: list[str]) -> bool:
+        """Stricter than `_starts_a_row`, since it doubts a row that is valid."""
+        separator = self._separator
+        if separator not in line or line.count(separator) < self._width - 1:
+            return False
+        if looks_like_id(line.partition(separator)[0]) and looks_like_id(cells[0]):
+            return True
+        inside = line.partition('"')[0]
+        return inside.count(separator) == self._width - 1 > 1 and f"{separator} " not in inside
 
     def _starts_a_row(self, line: str, cells: list[str]) -> bool:
         first, separator, _ = line.partition(self._separator)
@@ -197,7 +199,8 @@ class Splitter:
             rest[0] = '"' + rest[0][1:]
             if len(rest) > wanted > 0:
                 surplus = len(rest) - wanted + 1
-                rest[:surplus] = [self._separator.join(rest[:surplus])]
+                cell = self._separator.join(rest[:surplus])
+                rest[:surplus] = [cell[1:-1] if cell.endswith('"') else cell]
         if self._width and len(rest) != wanted:
             return cells, 'its quotes don\'t pair up. Close the quote, or double it ("").'
         self._warn(f"{self._span(taken)}: a stray quote was read as text. Check this row.")

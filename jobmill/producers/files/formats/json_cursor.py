@@ -11,8 +11,11 @@ from jobmill.producers.files.limits import MAX_JSON_DEPTH, MAX_ROW_CHARACTERS
 from jobmill.producers.files.record import Number, numbered
 
 TOO_DEEP = f"it nests more than {MAX_JSON_DEPTH} levels deep. Flatten or remove it."
+COMMENTS = ("//", "#", "```")
+"""Lines that people leave between records, and that no record can start with."""
 _CHUNK = 2**18
-_SPACE = re.compile(r"[ \t\r\n\ufeff\x1a\x1e]*")
+_SPACE = re.compile(r"(?:[ \t\r\n\ufeff\x1a\x1e]++|(?://|#|```)[^\n]*+\n)*+")
+_MOST_TRAILING_COMMAS = 20
 
 
 class Parser(json.JSONDecoder):
@@ -27,6 +30,18 @@ class Parser(json.JSONDecoder):
             strict=False,
         )
         self.repeated_key: str | None = None
+
+    def parse(self, text: str, at: int = 0, commas: int = 0) -> tuple[Any, int]:
+        """The value that starts at `at`, and where it ends. A comma may trail a last item."""
+        try:
+            return self.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            # Python versions differ on whether the error is at the comma or after it.
+            comma = text.rfind(",", at, error.pos + 1)
+            closes = comma >= 0 and text[comma + 1 : comma + 200].lstrip()[:1] in ("}", "]")
+            if not closes or text[comma + 1 : error.pos].strip() or commas > _MOST_TRAILING_COMMAS:
+                raise
+            return self.parse(f"{text[:comma]} {text[comma + 1 :]}", at, commas + 1)
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         values = dict(pairs)
@@ -66,14 +81,17 @@ class Cursor:
         while True:
             space = _SPACE.match(self._buffer, self._at)
             self._at = space.end() if space else self._at
-            if self._at < len(self._buffer) or not self._fill():
-                return self._buffer[self._at : self._at + 1]
+            # A comment that the buffer cuts short doesn't match yet.
+            start = self._buffer[self._at : self._at + 1]
+            cut = start in "/#`" and self._buffer.find("\n", self._at) < 0
+            if not cut or not self._fill():
+                return "" if self._buffer.startswith(COMMENTS, self._at) else start
 
     def value(self) -> Any:
         self.peek()
         while True:
             try:
-                value, end = self._parser.raw_decode(self._buffer, self._at)
+                value, end = self._parser.parse(self._buffer, self._at)
             except json.JSONDecodeError as error:
                 at_end = error.pos > len(self._buffer) - 16 or error.msg.startswith("Unterminated")
                 if at_end and self._fill():
@@ -106,6 +124,7 @@ class Cursor:
         return InputError(f"{self._name}, line {self.line}: {reason}")
 
     def _members(self, closer: str) -> Iterator[None]:
+        self.peek()
         self._at += 1
         while self.peek() != closer:
             yield

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from itertools import islice
 from typing import Any
 
 from jobmill.producers.files.decoding import BAD_BYTE, Text
 from jobmill.producers.files.formats.delimited import TOO_LONG, bounded_lines
 from jobmill.producers.files.formats.json_cursor import (
+    COMMENTS,
     TOO_DEEP,
     Cursor,
     Parser,
@@ -32,7 +33,9 @@ _KEPT_ITEMS = 100
 _MOST_KEYS = 20_000
 _DEEPEST_LIST = 5
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _SPACE = " \t\r\n\ufeff\x1a\x1e"
+_BETWEEN_RECORDS = _SPACE + ",\0"
 
 
 def is_chat(value: Any) -> bool:
@@ -64,36 +67,50 @@ class JsonReader:
         return self._lines() if self._is_json_lines() else self._document()
 
     def _is_json_lines(self) -> bool:
-        lines = self._text.head(2**20).split("\n", 50)
-        first, *others = [line.strip(_SPACE) for line in lines if line.strip(_SPACE)] or [""]
+        lines = (line.strip(_SPACE) for line in self._text.head(2**20).split("\n", 50))
+        first, *others = [line for line in lines if line and not line.startswith(COMMENTS)] or [""]
         try:
-            value = self._parser.decode(first)
-        except (ValueError, RecursionError):
+            value, _ = self._parser.parse(first)
+        except RecursionError:
+            return bool(others)
+        except ValueError:
             # Either the first line is bad or long, or this is one document on many lines.
-            opens = first in ("{", "[") or first.startswith("[") or first.endswith(("[", "{", ","))
+            opens = first.startswith("[") or first.endswith(("[", "{", ","))
             named = self._text.source.suffix in JSON_LINES_SUFFIXES
             return not opens and (named or any(line.startswith('{"') for line in others[:1]))
         if isinstance(value, dict):
-            return bool(others) and self._list_path(value, known_only=True) is None
+            return bool(others) and not self._is_page(value)
         return bool(others) and (is_chat(value) or not isinstance(value, list))
 
+    def _is_page(self, value: dict[str, Any]) -> bool:
+        """One of an API's answers, saved a line each."""
+        path = self._list_path(value)
+        return (
+            path is not None
+            and header_key(path[-1]) in _LIST_KEYS
+            and not any(header_key(key) in self._expected for key in value if key != path[0])
+        )
+
     def _lines(self) -> Iterator[Record]:
-        decode, record = self._parser.raw_decode, self._record
+        parse, record = self._parser.parse, self._record
         with self._text.open() as stream:
             for number, line in enumerate(bounded_lines(stream), 1):
                 if len(line) > MAX_ROW_CHARACTERS:
                     yield self._unreadable(number, TOO_LONG)
                     continue
-                rest = line if line[0] == "{" else line.lstrip(_SPACE)
+                if line[0] != "{" and (line := line.lstrip(_SPACE)).startswith(COMMENTS):
+                    continue
+                at = 0
                 try:
-                    while rest:
-                        value, end = decode(rest)
-                        raw, rest = rest, rest[end:].lstrip(",\0" + _SPACE)
-                        if rest and rest[0] not in "{[":
-                            raise json.JSONDecodeError("Extra data", raw, end)
+                    # Joined files leave two records on a line, if the first had no last newline.
+                    while at < len(line):
+                        value, end = parse(line, at)
+                        raw, at = line[at:end], end
+                        while at < len(line) and line[at] in _BETWEEN_RECORDS:
+                            at += 1
+                        if at < len(line) and line[at] != "{":
+                            raise json.JSONDecodeError("Extra data", line, at)
                         yield record(value, raw, number)
-                        if len(rest) * line.count("}{", 0, 10**6 if rest else 0) > 10**9:
-                            raise json.JSONDecodeError("Missing line break", raw, end)
                 except json.JSONDecodeError as error:
                     cause = f"{explain(error)} at column {error.pos + 1}"
                     yield self._unreadable(number, f"it is not valid JSON ({cause}). Correct it.")
@@ -102,22 +119,51 @@ class JsonReader:
 
     def _document(self) -> Iterator[Record]:
         path: KeyPath | None = ()
+        outline: dict[str, Any] = {}
         with self._text.open() as stream:
             cursor = Cursor(stream, self._origin.name, self._parser)
             if cursor.peek() == "{":
                 outline = self._outline(cursor, 0)
-                if path := self._list_path(outline):
+                path = None if self._is_map(outline) else self._list_path(outline)
+                if path:
                     self._describe(outline, path)
         with self._text.open() as stream:
             cursor = Cursor(stream, self._origin.name, self._parser)
-            while cursor.peek():  # An API's pages are often saved one after another.
+            if self._is_map(outline):
+                yield from self._map(cursor, outline)
+            while start := cursor.peek():  # An API's pages are often saved one after another.
                 line = cursor.line
-                if path is None or cursor.peek() not in "[{" or (not path and cursor.peek() == "{"):
+                if path is None or start not in "[{" or (not path and start == "{"):
                     yield self._record(cursor.value(), cursor.raw, line)
                 elif not (yield from self._under(cursor, path)):
                     yield self._unreadable(line, f"it has no list under {quoted(path)}.")
 
-    def _under(self, cursor: Cursor, path: KeyPath) -> Any:
+    def _is_map(self, outline: dict[str, Any]) -> bool:
+        """Objects of one shape: records by id or, as pandas writes them, columns by name."""
+        items = list(islice(outline.values(), 20))
+        return (
+            len(items) > 1
+            and all(isinstance(item, dict) and item for item in items)
+            and all(len(item.keys() & items[0].keys()) > len(item) / 2 for item in items)
+        )
+
+    def _map(self, cursor: Cursor, outline: dict[str, Any]) -> Iterator[Record]:
+        if all(key.isdecimal() for key in next(iter(outline.values()))):
+            columns, line = cursor.value(), cursor.line
+            if not all(isinstance(column, dict) for column in columns.values()):
+                raise cursor.error("this is no list of records. Write it as [{...}, {...}].")
+            for index in dict.fromkeys(key for column in columns.values() for key in column):
+                row = {name: column.get(index) for name, column in columns.items()}
+                raw = json.dumps(row, ensure_ascii=not self._text.damaged)
+                yield self._record(row, raw, line)
+            return
+        for key in cursor.names():
+            line = cursor.line
+            record = self._record(cursor.value(), cursor.raw, line)
+            record.values.setdefault("id", _scrub(key))
+            yield record
+
+    def _under(self, cursor: Cursor, path: KeyPath) -> Generator[Record, None, bool]:
         """Yield the records of the list at `path`, and return whether there is one."""
         found = False
         if not path and cursor.peek() == "[":
@@ -153,7 +199,7 @@ class JsonReader:
                 outline[key], self._keys_left = value, keys_left
         return outline
 
-    def _list_path(self, outline: dict[str, Any], known_only: bool = False) -> KeyPath | None:
+    def _list_path(self, outline: dict[str, Any]) -> KeyPath | None:
         """Where the object's records are, or None if it is itself one record."""
 
         def rank(found: tuple[KeyPath, list[Any]]) -> tuple[int, int, int]:
@@ -163,9 +209,7 @@ class JsonReader:
             names = items[0] if items and isinstance(items[0], dict) else ()
             return preference, sum(header_key(name) in self._expected for name in names), -len(path)
 
-        candidates = [
-            found for found in self._lists(outline, ()) if rank(found)[0] or not known_only
-        ]
+        candidates = list(self._lists(outline, ()))
         return max(candidates, key=rank)[0] if candidates else None
 
     def _lists(self, outline: dict[str, Any], path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
@@ -207,7 +251,7 @@ class JsonReader:
         if self._text.damaged and BAD_BYTE in raw:
             record.values = _scrub(value)
             return record.failing(self._text.complaint)
-        if "\\" in raw and ("\\ud" in raw or "\\uD" in raw) and (clean := _scrub(value)) != value:
+        if "\\" in raw and _ESCAPED_SURROGATE.search(raw) and (clean := _scrub(value)) != value:
             record.values = clean
             self._notices("broken characters", f"{record.place}: half an emoji was read as \ufffd.")
         if self._parser.repeated_key is not None:

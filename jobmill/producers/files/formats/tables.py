@@ -96,6 +96,8 @@ def table_records(
 
 def _may_be_footer(cells: list[str], previous: list[str], width: int, after_gap: bool) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
+    if filled == ["```"]:
+        return True
     if width == 1 or any(len(cell) > 200 for cell in filled):
         return False
     if filled[0] in _TOTALS:

@@ -1,10 +1,20 @@
 """Write the text that the model sees: labelled fields, then messages by speaker."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jobmill.producers.files.layouts.layout import Field, Layout
-from jobmill.producers.files.layouts.messages import Message, clean, may_be_special, person, thread
+from jobmill.producers.files.layouts.messages import (
+    BYSTANDER,
+    Message,
+    clean,
+    in_time_order,
+    may_be_special,
+    person,
+    thread,
+    tidy,
+)
 from jobmill.producers.files.layouts.replies import Said, may_quote
 from jobmill.producers.files.layouts.vocabulary import VALUES
 from jobmill.producers.files.record import header_key
@@ -16,8 +26,8 @@ class Draft:
     """One ticket's text, built from one row or from several."""
 
     def __init__(self, include_notes: bool, grouped: bool = False) -> None:
-        self._grouped = grouped
         self._include_notes = include_notes
+        self._grouped = grouped
         self._parts: list[tuple[str, str]] = []
         self._said = Said()
         self._aliases: dict[str, int] = {}
@@ -26,7 +36,7 @@ class Draft:
         self.withheld = 0
         """Private notes that were left out."""
         self.lost = 0
-        """Messages that the export doesn't hold."""
+        """Messages and fields whose text the export doesn't hold, or holds in an unknown form."""
 
     @property
     def is_conversation(self) -> bool:
@@ -44,119 +54,130 @@ class Draft:
             for field in (layout.fields if len(rows) > 1 else ())
             if all(values.get(field.name) == first.get(field.name) for values, _ in rows)
         ]
-        if all(field in shared or field.role in _TITLE_ROLES for field in layout.fields):
+        if shared and all(f in shared or f.role in _TITLE_ROLES for f in layout.fields):
             shared = []
-        self._add_row(first, layout, [field for field in shared if field.role != "answer"], False)
+        self._add_row(first, layout, [field for field in shared if field.role != "answer"], None)
         for values, each in rows:
-            self._add_row(values, each, [field for field in each.fields if field not in shared])
-        self._add_row(first, layout, [field for field in shared if field.role == "answer"], False)
+            row = each.row_keys.describe(values) if each.row_keys else None
+            self._add_row(values, each, [f for f in each.fields if f not in shared], row)
+        self._add_row(first, layout, [field for field in shared if field.role == "answer"], None)
 
     def _add_row(
-        self, values: Mapping[str, Any], layout: Layout, fields: list[Field], spoken: bool = True
+        self, values: Mapping[str, Any], layout: Layout, fields: list[Field], row: Message | None
     ) -> None:
-        if not fields:
-            return
-        requester = person(values.get(layout.requester)) if layout.requester else ""
-        if self._grouped and layout.row_keys and layout.requester in layout.row_keys.speaker:
-            requester = ""  # The column names each message's author, not the ticket's.
-        row = layout.row_keys.describe(values) if layout.row_keys and spoken else None
-        found: list[tuple[Field, str | list[Message]]] = []
+        """`row` has the speaker and privacy of a row that is one message."""
+        texts: dict[Field, str] = {}
+        messages: list[Message] = []
         for field in fields:
             value = values.get(field.name) or values.get(field.stand_in or field.name)
-            messages = None if field.role in _TITLE_ROLES else thread(value, field.role)
-            found.append((field, clean(value) if messages is None else messages))
+            found = None if field.role in _TITLE_ROLES else thread(value, field.role)
+            if found is None:
+                if text := clean(value):
+                    texts[field] = text
+                self.lost += not text and _is_opaque(value)
+            elif field.role == "private":
+                messages += (replace(each, private=True, requested=True) for each in found)
+            else:
+                messages += found
+        if not texts and not messages:
+            return
 
         # Zendesk's description is a copy of the first comment, even of a private one.
-        openings = {
-            "".join(item[0].text.split()) for _, item in found if isinstance(item, list) and item
-        }
-        texts = [item for field, item in found if isinstance(item, str) and item]
-        for field, item in found:
-            if isinstance(item, list):
-                for message in item:
-                    message.private |= field.role == "private"
-                    self._add_message(message, requester)
-            elif not item or (openings and "".join(item.split()) in openings):
+        opening = "".join(messages[0].text.split()) if messages else None
+        bodies = [field for field in texts if field.role not in (*_TITLE_ROLES, "private")]
+        answers = [field for field in texts if field.role == "answer" and messages]
+        for field, text in texts.items():
+            if field in answers or (opening and "".join(text.split()) == opening):
                 continue
-            elif field.role in _TITLE_ROLES:
-                if item not in self._titles and texts.count(item) == 1:
-                    self._titles.add(item)
-                    self._add_field(field, item, layout)
-                else:
-                    texts.remove(item)
-            elif row and field.role != "private" and self._speaks(row, field, found):
-                row.text = item
-                row.is_chat = "role" in values
-                self._add_message(row, requester)
+            if field.role in _TITLE_ROLES:
+                if text not in self._titles and all(texts[body] != text for body in bodies):
+                    self._titles.add(text)
+                    self._add_field(field, text, layout)
+            elif row and field in bodies and (row.private or self._speaks(row, field, bodies)):
+                self._add_message(replace(row, text=text, is_chat="role" in values), set())
             else:
-                self._add_field(field, item, layout)
+                self._add_field(field, text, layout)
 
-    def _speaks(
-        self, row: Message, field: Field, found: list[tuple[Field, str | list[Message]]]
-    ) -> bool:
-        """Whether this field is the message that the row's speaker and privacy describe."""
-        bodies = [each for each, _ in found if each.role not in (*_TITLE_ROLES, "private")]
-        return row.private or (
-            bool(row.side or (row.author and self._grouped)) and field is bodies[-1]
-        )
+        requesters = {person(values.get(name)) for name in layout.requesters} - {""}
+        if not any(message.author in requesters for message in messages):
+            requesters = set()  # The thread may name people in another way.
+        for message in in_time_order(messages):
+            message.private |= bool(row and row.private)
+            self._add_message(message, requesters)
+        for field in answers:
+            self._add_field(field, texts[field], layout)
+
+    def _speaks(self, row: Message, field: Field, bodies: list[Field]) -> bool:
+        return field is bodies[-1] and bool(row.side or (row.author and self._grouped))
 
     def _add_field(self, field: Field, text: str, layout: Layout) -> None:
         self._has_fields |= field.role not in _TITLE_ROLES
         label = field.label if len(layout.fields) > 1 else ""
         self._parts.append((label, self._said.without_repeats(text)))
 
-    def _add_message(self, message: Message, requester: str) -> None:
+    def _add_message(self, message: Message, requesters: set[str]) -> None:
         self.lost += message.lost
         if not message.text:
             return
-        if message.private and not self._include_notes:
+        if message.private and not (self._include_notes or message.requested):
             self.withheld += 1
-            return
-        if message.is_chat and message.side:
+        elif message.is_chat and message.side:
             self._has_user |= header_key(message.side) in ("user", "human")
             self._parts.append((message.side, message.text))
-            return
-        speaker = self._speaker(message, requester)
-        if message.private:
-            speaker = f"{speaker} (private note)" if speaker else "Private note"
-        self._parts.append((speaker, self._said.without_repeats(message.text)))
+        else:
+            speaker = self._speaker(message, requesters)
+            if message.private:
+                speaker = f"{speaker} (private note)" if speaker else "Private note"
+            self._parts.append((speaker, self._said.without_repeats(message.text)))
 
-    def _speaker(self, message: Message, requester: str) -> str:
+    def _speaker(self, message: Message, requesters: set[str]) -> str:
         """A role, never a name."""
-        if side := header_key(message.side):
-            if not side.isascii():
-                return message.side
-            is_customer = side in VALUES["customer"] or (
-                len(requester) > 0 and message.author == requester
-            )
-            return "Customer" if is_customer else "Agent" if side in VALUES["agent"] else "Bot"
+        if message.author in requesters and message.side in ("", BYSTANDER):
+            return "Customer"
+        if message.side not in ("", BYSTANDER):
+            return _side_label(message.side)
         if not message.author:
             return ""
-        if requester:
-            return "Customer" if message.author == requester else "Agent"
-        return f"Person {self._aliases.setdefault(message.author, len(self._aliases) + 1)}"
+        if requesters and not message.side:
+            return "Agent"
+        author = header_key(message.author[:100]) or message.author
+        return f"Person {self._aliases.setdefault(author, len(self._aliases) + 1)}"
+
+
+def _side_label(side: str) -> str:
+    key = header_key(side)
+    if not key.isascii():
+        return side
+    return "Customer" if key in VALUES["customer"] else "Agent" if key in VALUES["agent"] else "Bot"
+
+
+def _is_opaque(value: Any) -> bool:
+    known = ("display_value", "content", "value")
+    return isinstance(value, dict) and bool(value) and not any(key in value for key in known)
 
 
 def plain_labels(layout: Layout) -> list[tuple[str, str]] | None:
     """Each column and what precedes its text, if `plain_text` can be tried on this layout."""
-    if layout.row_keys or any(
-        f.role in ("journal", "private") or f.stand_in for f in layout.fields
-    ):
+    if any(field.role == "journal" or field.stand_in for field in layout.fields):
+        return None
+    if layout.row_keys and layout.row_keys.speaker:
         return None
     return [(f.name, f"{f.label}: " if len(layout.fields) > 1 else "") for f in layout.fields]
 
 
-def plain_text(values: Mapping[str, Any], labels: list[tuple[str, str]]) -> str | None:
+def plain_text(
+    values: Mapping[str, Any], labels: list[tuple[str, str]], layout: Layout
+) -> str | None:
     """The fast path: what `Draft` would write, or None if the row may need more than joining."""
+    if layout.row_keys and layout.row_keys.is_note(values):
+        return None
     parts, texts = [], []
     for name, label in labels:
         text = values.get(name) or ""
         if type(text) is not str:
             return None
-        if not (text := text.strip()):
+        if not (text := tidy(text)):
             continue
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
         if "<" in text or text in texts or may_quote(text) or may_be_special(text):
             return None
         texts.append(text)

@@ -9,6 +9,7 @@ from jobmill.errors import InputError
 from jobmill.producers.files.formats.json_records import is_chat
 from jobmill.producers.files.layouts import content
 from jobmill.producers.files.layouts.layout import (
+    SPEAKER_HEADERS,
     WRAPPERS,
     Field,
     Layout,
@@ -25,7 +26,7 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 8_000_000
 _MOST_KEYS = 5_000
 _MOST_NEW_LAYOUTS = 100
-_WHOLE_TEXT = Layout(None, (Field("text", "description", ""),), None, None, (), ())
+_WHOLE_TEXT = Layout(None, (Field("text", "description", ""),), (), None, (), ())
 
 
 def is_ticket(values: dict[str, Any]) -> bool:
@@ -63,8 +64,7 @@ class FileLayout:
         self._columns: dict[str, list[Any]] = {}
         self._plain_keys: set[str] = set()
         self._layouts_left = _MOST_NEW_LAYOUTS
-        flags = (options.id_column, options.group_by, *options.text_columns)
-        self._wrappers = WRAPPERS.union(*(flag.split(".")[:-1] for flag in flags if flag))
+        self._wrappers = WRAPPERS.union(*(name.split(".")[:-1] for name in options.named_columns))
 
     def records(self, records: Iterator[Record]) -> Iterator[Record]:
         """Choose from the first records. `layout` then fits each record as it is yielded."""
@@ -154,7 +154,7 @@ class FileLayout:
             return True
         speakers = [keys.describe(row) for row in rows]
         sides = {message.side for message in speakers}
-        named = header_key(keys.speaker[0]) in ("speaker", "화자", "발화자")
+        named = header_key(keys.speaker[0]) in SPEAKER_HEADERS
         has_ids = any(
             header_key(name).endswith(("id", "번호")) and content.filled(self._columns[name])
             for name in self._columns

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jobmill.errors import InputError
 from jobmill.producers.files.layouts import content
-from jobmill.producers.files.layouts.messages import MessageKeys, message_keys, plain
-from jobmill.producers.files.layouts.vocabulary import TEXT_ROLES, best_named, mentions, text_role
+from jobmill.producers.files.layouts.messages import MessageKeys, message_keys, plain, side_of
+from jobmill.producers.files.layouts.vocabulary import (
+    TEXT_ROLES,
+    best_named,
+    mentions,
+    stem,
+    text_role,
+)
 from jobmill.producers.files.notices import quoted
 from jobmill.producers.files.record import header_key, unnumbered
 
@@ -19,6 +25,8 @@ WRAPPERS = frozenset(
     {"fields", "properties", "attributes", "_source", "node", "ticket", "issue", "case", "data"}
 )
 """Keys under which an API nests the ticket's own fields."""
+
+SPEAKER_HEADERS = ("speaker", "화자", "발화자")
 
 _MOST_GUESSED_COLUMNS = 3
 _JIRA_KEY = re.compile(r"\w+-\d+")
@@ -32,6 +40,10 @@ class ReadOptions:
     encoding: str | None = None
     include_notes: bool = False
     keep_columns: bool = False
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for name in (self.id_column, self.group_by, *self.text_columns) if name]
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,8 @@ class Field:
 class Layout:
     id_column: str | None
     fields: tuple[Field, ...]
-    requester: str | None
+    requesters: tuple[str, ...]
+    """Columns that say who opened the ticket."""
     row_keys: MessageKeys | None
     """Set when a row may be one message, with a speaker, a time and a mark for private notes."""
     private_columns: tuple[str, ...]
@@ -80,8 +93,7 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
     unsent: list[str] = []
     if options.text_columns:
         chosen = {
-            # A column that was asked for is sent, but the private entries within it are not.
-            name: "description" if name in private else roles.get(name, "description")
+            name: "private" if name in private else roles.get(name, "description")
             for asked in options.text_columns
             for name in _named(asked, columns, "--text-column", file)
         }
@@ -94,18 +106,40 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
     if not options.text_columns:
         fields = sorted(_without_twins(fields), key=_position)
 
-    keys = message_keys(tuple(name for name in columns if name not in chosen))
-    is_message = not any(field.role in ("subject", "summary") for field in fields) and bool(
-        keys.is_private or keys.is_public or keys.speaker or keys.message_type
-    )
+    row_keys = _row_keys(columns, fields, id_column, bool(options.group_by))
+    speakers = row_keys.speaker if row_keys else []
     return Layout(
         id_column,
         tuple(fields),
-        next(iter(_with_role(columns, "requester")), None),
-        keys if is_message or options.group_by else None,
+        tuple(name for name in _with_role(columns, "requester") if name not in speakers),
+        row_keys,
         () if options.include_notes else tuple(private),
         tuple(unsent),
     )
+
+
+def _row_keys(
+    columns: Columns, fields: list[Field], id_column: str | None, grouped: bool
+) -> MessageKeys | None:
+    """The columns that describe each row as a message, unless rows are plainly whole tickets."""
+    keys = message_keys(tuple(name for name in columns if all(name != f.name for f in fields)))
+    if grouped:
+        return keys
+    ids = [plain(value) for value in content.filled(columns.get(id_column or "", ()))]
+    roles = {field.role for field in fields}
+    has_message = any(stem(field.name) in ("message", "comment", "commentbody") for field in fields)
+    # On a ticket, "private" and "internal" say who may see it, not that it is a note.
+    is_ticket = "answer" in roles or (bool(roles & {"subject", "summary"}) and not has_message)
+    if is_ticket and len(set(ids)) == len(ids):
+        return None
+    speakers = [
+        name
+        for name in keys.speaker
+        if header_key(name) in SPEAKER_HEADERS or any(side_of(name, v) for v in columns[name])
+    ]
+    if speakers or keys.is_private or keys.is_public or keys.kind:
+        return replace(keys, speaker=speakers)
+    return None
 
 
 def _own_name(name: str) -> str:

@@ -36,7 +36,7 @@ def _is_html(text: str) -> bool:
         if name in _BLOCKS or name in ("meta", "head", "style"):
             closed = "</" in text or text.endswith(">") or name in ("br", "p")
             return closed and "```" not in text
-        if name in _INLINE and text.endswith(">"):
+        if name in _INLINE and (text.endswith(">") or f"</{name}>" in text):
             return True
     return "`" not in text and _LAYOUT.search(text) is not None
 
@@ -57,7 +57,7 @@ def _convert(source: str) -> str:
             text = text.rstrip() if preformatted else _SPACES.sub(" ", text).strip()
             lines.append("> " * min(quoting, _DEEPEST_QUOTE) + text)
             line.clear()
-        elif line != ["- "]:
+        elif not text.strip():
             line.clear()
 
     def add(text: str) -> None:

@@ -14,24 +14,31 @@ from jobmill.producers.files.layouts.vocabulary import (
     COLUMNS,
     VALUES,
     best_named,
-    mentions,
     text_role,
 )
 from jobmill.producers.files.record import Number, header_key
+
+BYSTANDER = "bystander"
+"""On GitHub, someone outside the project: a customer only if the issue is theirs."""
 
 _BODY_KEYS = (
     "plainbody", "bodytext", "plaintext", "textbody", "body", "content", "text", "message",
     "commentbody", "comment", "value", "utterance", "msg", "parts", "htmlbody", "bodyhtml", "note",
 )  # fmt: skip
-_PERSON_KEYS = ("id", "accountId", "login", "email", "name", "displayName", "value")
+_PERSON_KEYS = ("login", "id", "accountId", "email", "name", "displayName", "value")
 _SIDE_KEYS = ("type", "role", "accountType")
 _INLINE_NODES = ("text", "mention", "emoji", "inlineCard", "status", "date")
 _EMPTY_CELLS = frozenset({"NULL", "null", "\\N", "NaN", "nan"})
 """How databases and data frames write a missing value."""
 
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _DATE = r"\d{1,4}[-/. ]{1,2}\w{1,9}[-/. ]{1,2}\d{1,4}\.?"
 _STAMP = rf"{_DATE} (?:오[전후] )?\d{{1,2}}:\d\d(?::\d\d)?(?: ?[AaPp][Mm]| 오[전후])?"
 _JOURNAL_ENTRY = re.compile(rf"^({_STAMP}) - (.{{0,120}}) \(([^()\n]{{1,60}})\)[ \t]*\r?$", re.M)
+_PRIVATE_WORD = re.compile(
+    r"(?:private|internal|work|agent|내부|비공개)?(?:notes?|메모|노트)|whisper"
+    r"|(?:private|internal|내부|비공개)(?:comment|message|only|댓글|용)?"
+)
 _STARTS_WITH_STAMP = re.compile(_STAMP)
 _JIRA_COMMENT = re.compile(rf"({_STAMP}) ?; ?([^;\n]{{0,128}});")
 
@@ -45,6 +52,8 @@ class Message:
     """A word such as "customer" or "assistant", if the file has one."""
     time: str = ""
     private: bool = False
+    requested: bool = False
+    """Private, but from a column that the user asked for."""
     is_chat: bool = False
     lost: bool = False
     """The export has an error, or something unknown, in this message's place."""
@@ -59,7 +68,7 @@ class MessageKeys:
     time: list[str]
     is_private: list[str]
     is_public: list[str]
-    message_type: list[str]
+    kind: list[str]
 
     def time_of(self, values: Mapping[str, Any]) -> str:
         return " ".join([plain(values.get(key)) for key in self.time])
@@ -69,18 +78,16 @@ class MessageKeys:
         for key in self.speaker:
             side, author = _speaker(key, values.get(key))
             message.side, message.author = message.side or side, message.author or author
-        message.private = (
-            any(
-                _is(values.get(key), "yes") or _says_private(values.get(key))
-                for key in self.is_private
-            )
-            or any(
-                _is(values.get(key), "no") or _says_private(values.get(key))
-                for key in self.is_public
-            )
-            or any(_says_private(values.get(key)) for key in self.message_type)
-        )
+        message.private = self.is_note(values)
         return message
+
+    def is_note(self, values: Mapping[str, Any]) -> bool:
+        for keys, answer in ((self.is_private, "yes"), (self.is_public, "no"), (self.kind, "")):
+            for key in keys:
+                value = values.get(key)
+                if isinstance(value, str | bool) and _marks_a_note(str(value)[:40], answer):
+                    return True
+        return False
 
 
 @lru_cache(maxsize=256)
@@ -124,9 +131,17 @@ def may_be_special(text: str) -> bool:
     return text.startswith(("[", "&lt;")) or (len(text) < 5 and text in _EMPTY_CELLS)
 
 
+def tidy(text: str) -> str:
+    """One kind of line end and of space, and no padding NULs or terminal colours."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\xa0" in text or "\0" in text or "\x1b" in text:
+        text = _COLOUR.sub("", text.replace("\xa0", " ").replace("\0", ""))
+    return text.strip()
+
+
 def clean(value: Any) -> str:
-    text = plain(value.strip() if isinstance(value, str) else value).strip()
-    return to_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    return to_text(tidy(plain(value.strip() if isinstance(value, str) else value)))
 
 
 def person(value: Any) -> str:
@@ -153,7 +168,10 @@ def thread(value: Any, role: str) -> list[Message] | None:
         value = [value] if has_body or "error" in value else next(lists, [])
     if not isinstance(value, list) or (role != "thread" and not _holds_messages(value)):
         return None
-    messages = [message for item in value for message in _messages(item)]
+    return in_time_order([message for item in value for message in _messages(item)])
+
+
+def in_time_order(messages: list[Message]) -> list[Message]:
     order = time_order([message.time for message in messages])
     return [messages[index] for index in order] if order else messages
 
@@ -172,8 +190,8 @@ def _messages(item: Any) -> Iterator[Message]:
     elif (keys := message_keys(tuple(item))).body:
         is_chat = "role" in item or ("from" in item and "value" in item)
         # What someone typed to an assistant is never markup, though it may well quote some.
-        read = plain if is_chat else clean
-        text = next((text for key in keys.body if (text := read(item[key]).strip())), "")
+        texts = (tidy(plain(item[key])) if is_chat else clean(item[key]) for key in keys.body)
+        text = next(filter(None, texts), "")
         message = keys.describe(item, text)
         message.is_chat = is_chat
         message.private |= _is_restricted(item)
@@ -221,9 +239,8 @@ def _written_thread(text: str, role: str) -> list[Message] | None:
             # Where notes are mixed in, an entry is private unless it is known not to be.
             Message(clean(body), author, "", time, _is_private_entry(label, role == "journal"))
             for time, author, label, body in zip(*[iter(fields)] * 4, strict=True)
-        ][::-1]  # ServiceNow writes the newest first.
-        order = time_order([entry.time for entry in entries])
-        return [entries[index] for index in order] if order else entries
+        ]
+        return entries[::-1]  # ServiceNow writes the newest first.
     if comment := _JIRA_COMMENT.match(text):
         return [Message(clean(text[comment.end() :]), comment[2], "", comment[1])]
     return [Message(clean(text), private=True)] if role == "journal" else None
@@ -232,6 +249,10 @@ def _written_thread(text: str, role: str) -> list[Message] | None:
 def _is_private_entry(label: str, mixed: bool) -> bool:
     role = text_role(label)
     return role in ("private", "note") or (mixed and role not in ("thread", "answer"))
+
+
+def side_of(key: str, value: Any) -> str:
+    return _speaker(key, value)[0]
 
 
 def _speaker(key: str, value: Any) -> tuple[str, str]:
@@ -246,18 +267,16 @@ def _speaker(key: str, value: Any) -> tuple[str, str]:
     word = header_key(name[:40])
     if any(word in VALUES[side] for side in ("customer", "agent", "machine")):
         return name, ""
-    return "", name if header_key(key) != "authorassociation" else ""
+    return (BYSTANDER, "") if header_key(key) == "authorassociation" else ("", name)
 
 
 def _is(value: Any, answer: str) -> bool:
     return isinstance(value, str | bool) and header_key(str(value)[:40]) in VALUES[answer]
 
 
-def _says_private(value: Any) -> bool:
-    return isinstance(value, str) and _is_private_word(value[:40])
-
-
 @lru_cache(maxsize=256)
-def _is_private_word(word: str) -> bool:
+def _marks_a_note(word: str, answer: str) -> bool:
+    if answer and _is(word, answer):
+        return True
     # Intercom has "note_and_reopen" and the like.
-    return header_key(word.split("_and_")[0]) in VALUES["note"] or mentions(word, "private")
+    return _PRIVATE_WORD.fullmatch(header_key(word.split("_and_")[0])) is not None

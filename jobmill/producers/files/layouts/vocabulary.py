@@ -29,13 +29,15 @@ _WORD = re.compile(r"[A-Z]?[a-zà-ÿ]+|[A-Z]+(?![a-z])")
 
 
 class KnownHeaders:
-    """Every name that marks a row as a header."""
+    """Every name that marks a row as a header, with those that the user gave."""
+
+    def __init__(self, given: Iterable[str] = ()) -> None:
+        self._others = {"status", "priority", "speaker", "role", "author", "timestamp", "createdat"}
+        self._others.update(map(header_key, given))
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and (
-            key in COLUMNS["id"]
-            or key in ("status", "priority", "speaker", "role", "author", "timestamp", "createdat")
-            or _stem(key) in _TEXT_ROLE_OF
+            key in COLUMNS["id"] or key in self._others or _stem(key) in _TEXT_ROLE_OF
         )
 
 

@@ -1,0 +1,73 @@
+import pytest
+
+from jobmill.producers.redaction import redact
+
+PRIVATE = {
+    "[email]": ["one@example.com", "a.b+c@m.example.co.kr", "o'one@example.org", "josé@example.es"],
+    "[phone]": [
+        "010-0000-1234", "01000001234", "010 0000 1234", "010.0000.1234",
+        "０１０－００００－１２３４",
+        "02-000-1234", "(02) 000-1234", "031)000-1234", "070-0000-1234", "+82 10-0000-1234",
+        "+821000001234", "82-10-0000-1234", "(202) 555-0134", "202-555-0134", "1-800-555-0134",
+        "202.555.0134x12", "+1 (202) 555-0134", "+44 20 7946 0958", "020 7946 0958", "07700 900123",
+        "01 99 00 12 34", "+49 (0)30 1234567", "03-0000-1234",
+    ],
+    "[card]": [
+        "4111111111111111", "4111 1111 1111 1111", "5555-5555-5555-4444", "3782 822463 10005",
+        "378282246310005", "2223003122003222", "4111\xa01111\xa01111\xa01111",
+    ],
+    "[resident-number]": ["900101-1234567", "9001011234567", "051231 - 4234567", "900101-1******"],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("mask", PRIVATE)
+@pytest.mark.parametrize(
+    "frame", ["{}", "It is {}.", "제 정보는{}입니다", "<{}>, {}", "{},{}", "{}또는{}\n{}", "'{}'"]
+)
+def test_masked(mask, frame):
+    got = {secret: redact(frame.replace("{}", secret)) for secret in PRIVATE[mask]}
+    assert got == dict.fromkeys(got, frame.replace("{}", mask))
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (
+            "Call me at 2025550134 about order 2025550134",
+            "Call me at [phone] about order 2025550134",
+        ),
+        ("연락처: 0200001234, 주문번호: 0200001234", "연락처: [phone], 주문번호: 0200001234"),
+        ("card number 1234-5678-9012-3456", "card number [card]"),
+        ("4111 1111 1111 1111 12/28", "[card] 12/28"),
+        ("4111 1111 1111 1111 123", "[card]"),
+        ("주민등록번호 2603021234567", "주민등록번호 [resident-number]"),
+        ("Check my order. 202-555-0134", "Check my order. [phone]"),
+        ("phone #202-555-0134", "phone #[phone]"),
+        ("7731 010-0000-1234 7732", "7731 [phone] 7732"),
+        ("01000001234@example.com", "[email]"),
+    ],
+)
+def test_context(text, masked):
+    assert redact(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order 7731, #1234567890, ORD-2026-000123 and INC0010001",
+        "112-1234567-1234567 and 20260302-0001234 and 2026030212345678 and 2603021234567",
+        "Order number is 4111111111111111, 주문번호 900101-1234567, invoice no. 202-555-0134",
+        "ORD-202-555-0134, 1234567890123456, 1Z999AA10123456784, 운송장 6000-1234-5678",
+        "2026-03-02 09:00, 02.03.2026 0900, 03/02/2026, call 2026-03-02",
+        "$1,234,567.89, 38,000원, 1 000 000, v1.2.3, 192.168.100.2001, 0.123456789",
+        "@support, 5@3.50, lodash@4.17.21",
+    ],
+)
+def test_other_numbers_survive(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize("piece", ["1", "1 ", "1-", "a", "a@", "a.", "@a.", "(", "+1", "0 ", "가@"])
+def test_hostile_text_ends(piece):
+    # Quadratic work on this much text would run into the suite's timeout.
+    assert redact(piece * 200_000 + "\nx one@example.com").endswith("x [email]")

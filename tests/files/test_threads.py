@@ -1,0 +1,188 @@
+"""Comments, chats, journals and rows that are messages."""
+
+import json
+
+import pytest
+
+from jobmill.producers.files.layouts.times import time_order
+
+CHAT = [
+    {"role": "user", "content": "Is <div>x</div> valid?"},
+    {"role": "assistant", "content": "Yes."},
+]
+IN_PARTS = [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in CHAT]
+TRANSCRIPT = "user: Is <div>x</div> valid?\nassistant: Yes."
+
+
+def document(*paragraphs):
+    nodes = [{"type": "paragraph", "content": [{"type": "text", "text": p}]} for p in paragraphs]
+    return {"type": "doc", "version": 1, "content": nodes}
+
+
+def test_jira_api(file, read):
+    comments = [
+        {"author": {"accountId": "b"}, "body": document("Restart it."), "jsdPublic": True},
+        {"author": {"accountId": "b"}, "body": document("INTERNAL"), "jsdPublic": False},
+        {"author": {"accountId": "b"}, "body": "INTERNAL", "visibility": {"type": "role"}},
+        {"author": {"accountId": "a"}, "body": document("Fixed.")},
+    ]
+    fields = {
+        "summary": "VPN",
+        "description": document("It drops.", "Every hour."),
+        "reporter": {"accountId": "a", "displayName": "Customer One"},
+        "resolution": {"id": "1", "name": "Done", "description": "Work is complete."},
+        "comment": {"comments": comments, "total": 4},
+    }
+    issue = {"id": "10012", "key": "HELP-12", "fields": fields}
+    for content in ({"total": 1, "issues": [issue]}, issue):
+        got = read(file(content))
+        assert got.ids == ["HELP-12"]
+        assert got.text == (
+            "Summary: VPN\nDescription: It drops.\nEvery hour.\nAgent: Restart it.\n"
+            "Customer: Fixed.\nResolution: Done"
+        )
+
+
+def test_github(file, read):
+    issue = {"id": 991, "number": 7, "title": "Crash", "body": "`<br>` in List<String>"}
+    got = read(file([{**issue, "user": {"login": "a", "type": "User"}, "comments": 3}]))
+    assert (got.ids, got.text) == (["7"], "Title: Crash\nBody: `<br>` in List<String>")
+    comments = [
+        {"author": {"login": login}, "authorAssociation": association, "body": "Hm."}
+        for login, association in (("b", "MEMBER"), ("c", "NONE"), ("a", "NONE"))
+    ]
+    got = read(file([{**issue, "author": {"id": "U_1", "login": "a"}, "comments": comments}]))
+    assert got.text.endswith("\nAgent: Hm.\nPerson 1: Hm.\nCustomer: Hm.")
+
+
+def test_salesforce_api(file, read):
+    comments = [
+        {"CommentBody": "Sent a new one.", "IsPublished": True},
+        {"CommentBody": "INTERNAL", "IsPublished": False},
+    ]
+    case = {"attributes": {"type": "Case"}, "CaseNumber": "001", "Description": "Wrong size"}
+    got = read(file({"done": True, "records": [{**case, "CaseComments": {"records": comments}}]}))
+    assert (got.ids, got.text) == (["001"], "Description: Wrong size\nSent a new one.")
+
+
+def test_servicenow_api(file, read):
+    journal = (
+        "02/03/2026 11:00:00 - Desk (Additional comments)\nSecond\n\n"
+        "01/03/2026 12:00:00 - Desk (Anteckningar)\nINTERNAL\n\n"
+        "28/02/2026 09:00:00 - Caller (IT) (Additional comments)\nFirst\n\n"
+    )
+    fields = {"number": "INC1", "short_description": "Jam", "comments_and_work_notes": journal}
+    record = {name: {"display_value": text, "value": text} for name, text in fields.items()}
+    got = read(file({"result": [record]}))
+    assert (got.ids, got.text) == (
+        ["INC1"],
+        "Short description: Jam\nPerson 1: First\nPerson 2: Second",
+    )
+
+
+def test_a_journal_that_cannot_be_split_stays_private(file, read):
+    got = read(file("number,description,comments_and_work_notes\nINC1,Jam,INTERNAL and public\n"))
+    assert got.text == "Description: Jam"
+    assert got.said("--include-notes")
+
+
+def test_a_description_that_copies_a_private_comment_stays_private(file, read):
+    comments = [{"body": "INTERNAL", "public": False}, {"body": "Hello.", "public": True}]
+    ticket = {"id": 1, "subject": "Call", "description": "INTERNAL"}
+    for content in ({**ticket, "comments": comments}, {"ticket": ticket, "comments": comments}):
+        got = read(file(content))
+        assert (got.ids, got.text) == (["1"], "Subject: Call\nHello.")
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (CHAT, "t.json"),
+        ([CHAT], "t.json"),
+        ({"messages": CHAT}, "t.json"),
+        ([{"log": CHAT, "model": "m"}], "t.json"),
+        ({"messages": IN_PARTS}, "t.json"),
+        ("\n".join(map(json.dumps, CHAT)), "t.jsonl"),
+        ('messages\n"' + json.dumps(CHAT).replace('"', '""') + '"\n', "t.csv"),
+        (f'messages\n"{CHAT}"\n', "t.csv"),
+    ],
+)  # fmt: skip
+def test_conversations(file, read, content, name):
+    (ticket,) = read(file(content, name)).tickets
+    assert (ticket.text, ticket.conversation) == (TRANSCRIPT, True)
+
+
+def test_sharegpt(file, read):
+    turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    (ticket,) = read(file([{"id": "c1", "conversations": turns}])).tickets
+    assert (ticket.id, ticket.text, ticket.conversation) == ("c1", "human: Hi\ngpt: Hello", True)
+
+
+def test_a_chat_log_is_one_ticket_and_feedback_is_many(file, read):
+    got = read(file("시간,화자,내용\n09:01,상담원,네\n09:00,고객,환불해 주세요\n"))
+    assert got.text == "고객: 환불해 주세요\n상담원: 네"
+    assert read(file("author,message\nCustomer One,Late\nCustomer Two,Broken\n")).texts == [
+        "Late",
+        "Broken",
+    ]
+
+
+MESSAGES = (
+    "id,ticket_id,subject,sent_at,author,public,body,team\n"
+    "1,A,Jam,3/2/2026 1:00 PM,Desk Two,true,Fixed.,x\n"
+    "2,B,Late,3/2/2026 9:00 AM,Caller Two,true,Where is it?,y\n"
+    "3,A,Jam,3/2/2026 11:00 AM,Desk Two,false,INTERNAL,x\n"
+    "4,A,Jam,3/2/2026 9:00 AM,Caller One,true,It jams.,x\n"
+)
+
+
+def test_grouping(file, read):
+    got = read(file(MESSAGES), group_by="ticket_id", keep_columns=True)
+    assert got.ids == ["A", "B"]
+    assert got.texts[0] == "Subject: Jam\nPerson 1: It jams.\nPerson 2: Fixed."
+    assert (got.columns[0]["team"], got.columns[0]["body"]) == ("x", "")
+
+
+def test_a_private_row_stays_private_without_grouping(file, read):
+    assert "INTERNAL" not in "".join(read(file(MESSAGES)).texts)
+    assert read(file("id,type,text\n1,note,INTERNAL\n2,Internal error,It broke\n")).texts == [
+        "",
+        "It broke",
+    ]
+
+
+def test_a_customers_secret_post_is_no_private_note(file, read):
+    assert "환불" in read(file("번호,제목,내용,공개 여부\n1,문의,환불,비공개\n")).text
+
+
+def test_groups_span_files_and_a_bad_row_fails_its_group(file, read):
+    first = file("t,text\nA,one\nB,x\n,alone\n", "1.csv")
+    got = read(first, file("t,text\nA,two\nB,y,z\n,also alone\n", "2.csv"), group_by="t")
+    assert got.ids == ["A", "B", None, None]
+    assert got.texts == ["one\ntwo", "", "alone", "also alone"]
+    assert "2.csv, line 3" in got.problems[1]
+
+
+def test_unclear_times_keep_the_files_order_and_say_so(file, read):
+    got = read(file("t,date,text\nA,03/02/2026,a\nA,01/05/2026,b\nA,02/01/2026,c\n"), group_by="t")
+    assert got.text == "a\nb\nc"
+    assert got.said("line 2", "ambiguous")
+
+
+@pytest.mark.parametrize(
+    ("later", "earlier"),
+    [
+        ("2026-03-02T01:00:00Z", "2026-03-02T09:00:00+09:00"),
+        ("2026-03-02 10:00", "2026-03-02 9:05"),
+        ("2026. 3. 2. 오후 1:00", "2026. 3. 2. 오전 11:00"),
+        ("2026년 10월 1일", "2026년 9월 30일"),
+        ("02/Mar/26 12:10 PM", "02/Mar/26 12:20 AM"),
+        ("Apr 1, 2026 9:00", "March 30, 2026 9:00"),
+        ("Tue Oct 31 22:10:47 +0000 2017", "Tue Oct 31 23:00:00 +0100 2017"),
+        ("01.04.2026 09:00", "30.03.2026 09:00"),
+        ("1772530000", "999999999"),
+        ("10", "9"),
+    ],
+)
+def test_time_order(later, earlier):
+    assert time_order([later, earlier]) == [1, 0]

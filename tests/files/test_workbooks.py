@@ -1,0 +1,117 @@
+import datetime
+import zipfile
+
+import pytest
+import xlsxwriter
+
+from jobmill.errors import InputError
+
+
+@pytest.fixture(params=[False, True], ids=["shared strings", "inline strings"])
+def book(tmp_path, request):
+    return xlsxwriter.Workbook(tmp_path / "t.xlsx", {"constant_memory": request.param})
+
+
+def fill(sheet, rows, top=0, left=0):
+    for number, row in enumerate(rows, top):
+        sheet.write_row(number, left, row)
+
+
+def test_cells_read_as_they_show(book, rows):
+    sheet = book.add_worksheet()
+    cells = [
+        (42, "0000", "0042"),
+        (4, None, "4"),
+        (4.5, "0.00", "4.50"),
+        (4.125, "0.0", "4.125"),
+        (123456789012345, None, "123456789012345"),
+        (1e20, None, "100000000000000000000"),
+        (0.07, "0%", "7%"),
+        (38000, '#,##0" won, due"', "38000"),
+        (datetime.datetime(2026, 3, 2, 9, 5), "m/d/yy h:mm", "2026-03-02 09:05:00"),
+        (datetime.date(2026, 3, 2), 'yyyy"년" m"월" d"일"', "2026-03-02"),
+        (True, None, "TRUE"),
+        ("한 줄\r\n_x0041_ <b> & 📦", None, "한 줄\r\n_x0041_ <b> & 📦"),
+    ]
+    fill(sheet, [["id", "value"]])
+    for number, (value, code, _) in enumerate(cells, 1):
+        sheet.write(number, 0, number)
+        sheet.write(number, 1, value, book.add_format({"num_format": code} if code else {}))
+    book.close()
+    assert [row["value"] for row in rows(book.filename)] == [shown for _, _, shown in cells]
+
+
+def test_formulas_and_rich_text(book, read):
+    sheet = book.add_worksheet()
+    fill(sheet, [["text"]])
+    sheet.write_formula(1, 0, '="a"&"b"', None, "ab")
+    sheet.write_formula(2, 0, "=-broken", None, "#NAME?")
+    sheet.write_rich_string(3, 0, "very ", book.add_format({"bold": True}), "late")
+    book.close()
+    assert read(book.filename).texts == ["ab", "=-broken", "very late"]
+
+
+def test_titles_offsets_and_footers(book, read):
+    sheet = book.add_worksheet()
+    fill(
+        sheet,
+        [["3월 문의"], [], ["접수번호", "고객명", "문의내용"], [1, "홍", "환불"], [], [2]],
+        1,
+        2,
+    )
+    fill(sheet, [["합계", 2]], 8, 2)
+    book.close()
+    got = read(book.filename)
+    assert (got.ids, got.texts) == (["1", "2"], ["환불", ""])
+    assert got.said("row 9", "footer")
+
+
+def test_sheets_with_the_same_columns_are_all_read(book, read):
+    fill(book.add_worksheet("About"), [["Team", "Count"], ["A", 2]])
+    fill(book.add_worksheet("March"), [["id", "text"], [1, "a"]])
+    book.add_worksheet("Blank")
+    fill(book.add_worksheet("April"), [["text", "id"], ["b", 2]])
+    hidden = book.add_worksheet("Old")
+    fill(hidden, [["id", "text"], [3, "c"]])
+    hidden.hide()
+    book.close()
+    got = read(book.filename)
+    assert (got.ids, got.texts) == (["1", "2"], ["a", "b"])
+    assert got.said('"About"', "passed over")
+    assert got.said('"Old"', "hidden")
+
+
+def test_a_cell_in_the_far_corner_costs_nothing(book, read):
+    sheet = book.add_worksheet()
+    fill(sheet, [["id", "text"], *([n, "a"] for n in range(1, 100))])
+    sheet.write(1_048_575, 16_383, "x")
+    book.close()
+    got = read(book.filename)
+    assert len(got.ids) == 99
+    assert got.said("row 1048576")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda xml: xml[:-60], lambda xml: xml.replace(b"<worksheet", b"<!DOCTYPE x []><worksheet")],
+)
+def test_a_damaged_sheet_is_refused(book, read, tmp_path, damage):
+    fill(book.add_worksheet(), [["id", "text"], [1, "a"]])
+    book.close()
+    with zipfile.ZipFile(book.filename) as good, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, damage(good.read(name)) if "sheet1" in name else good.read(name))
+    with pytest.raises(InputError, match=r"b\.xlsx is damaged"):
+        read(tmp_path / "b.xlsx")
+
+
+def test_opendocument(tmp_path, read):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    row = f"<table:table-row>{cell}{cell}</table:table-row>"
+    table = row.format("id", "text") + row.format("007", "late")
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<a><table:table table:name="S">{table}</table:table></a>')
+    got = read(tmp_path / "t.ods")
+    assert (got.ids, got.text) == (["007"], "late")
