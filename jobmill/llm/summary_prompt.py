@@ -9,7 +9,8 @@ import orjson
 from jobmill.errors import InputError
 from jobmill.llm.chat import Prompt
 from jobmill.llm.languages import language_name
-from jobmill.schemas.summaries import MAX_LINES, Example, SummaryOptions
+from jobmill.llm.summary_examples import EXAMPLES
+from jobmill.schemas.summaries import MAX_LINES, SummaryOptions
 from jobmill.schemas.tickets import Ticket
 
 MAX_INSTRUCTION_CHARACTERS = 50_000
@@ -57,35 +58,6 @@ _LOCAL_OUTPUT_TOKENS = 300
 _CLOSING_TAG = re.compile(r"<\s{0,9}/\s{0,9}(?:ticket|conversation)", re.IGNORECASE)
 _CHAT_MARK = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>)|\[(?=/?INST\])")
 
-_EXAMPLES = (
-    Example(
-        text="Customer: Hi, the kettle I bought from you leaks from the lid.\n"
-        "Agent: Sorry about that. Could you send a photo?\n"
-        "Customer: Sure, here it is. Can I get my money back?\n"
-        "Agent: We can't refund after a month, but I can send a new lid for free.\n"
-        "Customer: All right, that will do.",
-        summary=(
-            "The customer's kettle leaks from the lid and they ask for a refund.",
-            "The agent can't refund it and offers a free lid, which the customer accepts.",
-        ),
-    ),
-    Example(
-        text="Locked out\nSince I changed phones I don't get the sign-in code. "
-        "I have tried several times. Please help, I need my invoices.",
-        summary=("The customer gets no sign-in code since changing phones and asks for help.",),
-    ),
-    Example(
-        text="user: I'm moving to Lisbon in spring with my dog, and money is tight.\n"
-        "assistant: Congratulations! How can I help?\n"
-        "user: I want a flat near a park. Can you list some cheap areas?",
-        summary=(
-            "The user is moving to Lisbon in spring with a dog, on a tight budget.",
-            "They want a flat near a park and ask for a list of cheap areas.",
-        ),
-        conversation=True,
-    ),
-)
-
 
 def summary_options(language: str | None = None, instructions: str | None = None) -> SummaryOptions:
     """Fix a batch's prompt. `instructions` replace the default ones, and their examples."""
@@ -99,7 +71,7 @@ def summary_options(language: str | None = None, instructions: str | None = None
         conversation_instructions=instructions or _CONVERSATION_INSTRUCTIONS,
         rules=_RULES.format(language=language or "the same language as the text"),
         # A small model answers in the language of its examples, whatever it is told.
-        examples=_EXAMPLES if not instructions and language in (None, "English") else (),
+        examples=EXAMPLES if not instructions and language in (None, "English") else (),
         prompt_version="",
     )
     everything = [

@@ -69,7 +69,7 @@ def test_the_version_follows_everything_that_shapes_answers(monkeypatch):
 def test_a_stored_batch_keeps_its_prompt_under_a_release_with_other_words(monkeypatch):
     stored = summary_options().model_dump_json()
     before = messages(local=True)
-    for name, value in [("_INSTRUCTIONS", "New."), ("_RULES", "New."), ("_EXAMPLES", ())]:
+    for name, value in [("_INSTRUCTIONS", "New."), ("_RULES", "New."), ("EXAMPLES", ())]:
         monkeypatch.setattr(prompts, name, value)
     assert messages(local=True) != before
     assert messages(options=SummaryOptions.model_validate_json(stored), local=True) == before

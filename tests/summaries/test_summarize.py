@@ -86,7 +86,9 @@ def test_an_empty_or_unreadable_ticket_costs_nothing(ticket, signal):
     assert model.asked == []
 
 
-@pytest.mark.parametrize("bad", [FOUR_LINES, '{"summary": []}', '{"summary": ["Cut'])
+@pytest.mark.parametrize(
+    "bad", [FOUR_LINES, '{"summary": []}', '{"summary": ["Cut', UnusableReply("cut_off", "Cut.")]
+)
 def test_a_bad_reply_gets_one_repair_that_still_holds_the_ticket(bad):
     model = Scripted(bad, "Mended.")
     assert handle("It broke.", model).fields["summary"] == ["Mended."]

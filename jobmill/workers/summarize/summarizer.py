@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from jobmill.errors import JobFailed, JobSkipped
-from jobmill.llm.chat import ContextOverflow, Model, Prompt
+from jobmill.llm.chat import ContextOverflow, Model, Prompt, UnusableReply
 from jobmill.llm.summary_prompt import MERGE_NOTE, PART_NOTE, REPAIR_NOTE, summary_prompt
 from jobmill.llm.tokens import estimate_tokens
 from jobmill.schemas.summaries import Summary, SummaryOptions
@@ -78,8 +78,10 @@ class _Summarizer:
     async def _ask(self, text: str, note: str) -> list[str]:
         try:
             return read_reply(await self.model.complete(self._prompt(text, note)), text)
-        except BadReply:
-            repair = self._prompt(text, f"{note}\n{REPAIR_NOTE}".lstrip())
+        except (BadReply, UnusableReply) as problem:
+            if problem.code == "refused":
+                raise
+        repair = self._prompt(text, f"{note}\n{REPAIR_NOTE}".lstrip())
         return read_reply(await self.model.complete(repair), text)
 
     def _prompt(self, text: str, note: str) -> Prompt:
