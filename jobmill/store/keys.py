@@ -55,3 +55,6 @@ TOPIC = "jobmill:results"  # stream: the last JOBMILL_TOPIC_ENTRIES events, and 
 ARCHIVE = "jobmill:archive"  # hash: the archive's id, and how far it has come
 LAST_TOKEN = "jobmill:last-token"  # string: counts fencing tokens
 TOTALS = "jobmill:totals"  # hash: "<kind>:<counter>" over all batches
+
+# By a hash of the session's id. Lives until the session is deleted or replaced.
+SESSION_KEYS = "jobmill:session-keys:"  # hash: an idempotency key's hash -> job id and digest
