@@ -58,3 +58,12 @@ TOTALS = "jobmill:totals"  # hash: "<kind>:<counter>" over all batches
 
 # By a hash of the session's id. Lives until the session is deleted or replaced.
 SESSION_KEYS = "jobmill:session-keys:"  # hash: an idempotency key's hash -> job id and digest
+
+# By a subscriber group's name. They live until the group is deleted, and hold a bounded number
+# of events however far behind it is.
+GROUP = "jobmill:group:"  # hash: its filter, and how far it has read
+GROUP_EVENTS = "jobmill:group-events:"  # hash: position -> an event taken and not yet acknowledged
+GROUP_TRIES = "jobmill:group-tries:"  # hash: position -> its failures, and the member that has it
+GROUP_DUE = "jobmill:group-due:"  # sorted set: position -> when any member may take it
+GROUP_ASIDE = "jobmill:group-aside:"  # sorted set: position -> when it failed for good
+GROUPS = "jobmill:groups"  # sorted set: group name -> when a member was last there
