@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from jobmill.errors import BatchBlocked, JobDeferred, JobFailed
 from jobmill.llm import wire
-from jobmill.llm.chat import Prompt
+from jobmill.llm.chat import PROBE, Prompt
 from jobmill.llm.failures import Rejected, Throttled, Transient, unknown_model
 from jobmill.llm.gate import Gate
 from jobmill.llm.pacing import Pacer
@@ -23,7 +23,6 @@ LONGEST_THROTTLING_SECONDS = 900
 REJECTIONS_BEFORE_PROBING = 20
 LATENCY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
-_PROBE = Prompt([{"role": "user", "content": "Reply with OK."}], max_output_tokens=16)
 _TEMPLATE_TOKENS = 64
 
 Reserve = Callable[["JobModel", int], Awaitable[None]]
@@ -169,7 +168,7 @@ class JobModel:
             if calls.last_reply > recently and not calls.rejections_in_a_row:
                 return True
             try:
-                await self._attempt(model, _PROBE, 0, calls.provider.quirks(model).unsupported)
+                await self._attempt(model, PROBE, 0, calls.provider.quirks(model).unsupported)
             except (Transient, Throttled):
                 continue
             except JobFailed:

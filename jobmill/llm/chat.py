@@ -21,6 +21,10 @@ class Prompt:
     """Another model than the batch's, such as an eval's judge."""
 
 
+PROBE = Prompt([{"role": "user", "content": "Reply with OK."}], max_output_tokens=16)
+"""Any provider that works answers this."""
+
+
 class Model(Protocol):
     """One job's way to the batch's model: paced, retried, budgeted and counted."""
 

@@ -8,6 +8,7 @@ archive.json                                     the archive's id
 """
 
 import heapq
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,8 @@ from jobmill.store.topic import START, Entry, order
 Event = dict[str, Any]
 
 _MARKER = "archive.json"
+_SINGLES = "single-jobs"
+_SPAN = re.compile(r"/\d+-\d+_\d+-\d+\.(jsonl|event\.json)$")
 _BATCH_FINISHED = "jobmill.batch.finished"
 
 
@@ -96,29 +99,43 @@ class Archive:
         self, after: str = START, batch_id: str | None = None
     ) -> Iterator[tuple[str, Event]]:
         """Archived events with their positions, in the topic's order."""
-        folder = batch_folder(batch_id) if batch_id and not is_single(batch_id) else "*/*"
-        names = [n for n in self.folder.find(f"{folder}/[0-9]*_*.json*") if _ends(n) > order(after)]
-        chunks = sorted((name for name in names if name.endswith(".jsonl")), key=_ends)
-        finishes = sorted((name for name in names if name.endswith(".event.json")), key=_ends)
+        if batch_id and is_single(batch_id):
+            found = self._events_in(f"*/{_SINGLES}", after)
+            return (pair for pair in found if pair[1]["subject"] == batch_id)
+        return self._events_in(batch_folder(batch_id) if batch_id else "*/*", after)
+
+    def single_job_events(self) -> Iterator[tuple[str, Event]]:
+        return self._events_in(f"*/{_SINGLES}", START)
+
+    def check_writable(self) -> None:
+        self.folder.write(".write-check", b"")
+
+    def _events_in(self, folders: str, after: str) -> Iterator[tuple[str, Event]]:
+        start = order(after)
+        names = [name for name in self.folder.find(f"{folders}/*") if _SPAN.search(name)]
+        names = sorted((name for name in names if _ends(name) > start), key=_ends)
         job_events = (
             found
-            for _, same_range in groupby(chunks, _ends)
+            for _, same_range in groupby((n for n in names if n.endswith(".jsonl")), _ends)
             for found in heapq.merge(*map(self._job_events, same_range), key=_by_position)
         )
-        finish_events = (
-            ("{}-{}".format(*_ends(name)), orjson.loads(self.folder.read(name)))
-            for name in finishes
-        )
-        for position, event in heapq.merge(job_events, finish_events, key=_by_position):
+        finishes = (self._finish_event(name) for name in names if name.endswith(".event.json"))
+        for position, event in heapq.merge(job_events, finishes, key=_by_position):
             check_format(event["data"]["format_version"], f"Archived event {position}")
-            if order(position) > order(after) and batch_id in (None, event["data"]["batch_id"]):
+            if order(position) > start:
                 yield position, event
+
+    def _finish_event(self, name: str) -> tuple[str, Event]:
+        try:
+            return "{}-{}".format(*_ends(name)), orjson.loads(self.folder.read(name))
+        except ValueError:
+            raise OSError(f"{name} is damaged") from None
 
     def _write_finish(self, position: str, event: Event) -> None:
         folder = batch_folder(event["data"]["batch_id"])
         self.folder.write(f"{folder}/{_span(position, position)}.event.json", orjson.dumps(event))
         # A writer that wakes from a long pause mustn't put back an earlier round's manifest.
-        latest = orjson.loads(self.folder.read(self.folder.find(f"{folder}/*.event.json")[-1]))
+        _, latest = self._finish_event(self.folder.find(f"{folder}/*.event.json")[-1])
         manifest = orjson.dumps(latest["data"], option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS)
         self.folder.write(f"{folder}/manifest.json", manifest + b"\n")
         self.folder.remove_drafts(folder)
@@ -150,7 +167,7 @@ def _folder_for(event: Event) -> str:
     if not is_batch_id(batch_id):
         raise ValueError(batch_id)
     if is_single(batch_id):
-        return f"{date.fromisoformat(event['time'][:10])}/single-jobs"
+        return f"{date.fromisoformat(event['time'][:10])}/{_SINGLES}"
     return batch_folder(batch_id)
 
 

@@ -198,6 +198,11 @@ def unfinished_ids(store: Store, most: int | None = None) -> list[str]:
     return [found.decode() for found in store.redis.zrange(keys.UNFINISHED, 0, (most or 0) - 1)]
 
 
+def all_ids(store: Store) -> list[str]:
+    finished = [found.decode() for found, _ in store.redis.zscan_iter(keys.FINISHED, count=PAGE)]
+    return sorted({*unfinished_ids(store), *finished})
+
+
 def count_unfinished(store: Store) -> int:
     return int(store.redis.zcard(keys.UNFINISHED))
 

@@ -1,5 +1,6 @@
 """What the workers and Redis as a whole are doing."""
 
+from jobmill.errors import UnavailableError
 from jobmill.schemas.records import WorkerStatus
 from jobmill.store import keys
 from jobmill.store.connection import Store, decode_hash
@@ -27,5 +28,10 @@ def free_memory(store: Store) -> float:
     memory = store.info("memory")
     if not memory.get("maxmemory"):
         return float("inf")
+    if memory["maxmemory_policy"].startswith("allkeys"):
+        raise UnavailableError(
+            f"Redis at {store.address} has maxmemory-policy {memory['maxmemory_policy']}, under "
+            "which it could drop accepted jobs. Set it to noeviction."
+        )
     used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
     return float(memory["maxmemory"] * PRODUCERS_SHARE_OF_MEMORY - used)

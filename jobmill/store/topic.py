@@ -38,6 +38,15 @@ def read(store: Store, after: str, most: int | None, last: str = "+") -> list[En
     return [Entry(position.decode(), fields.get(b"event", b"")) for position, fields in entries]
 
 
+def bounds(store: Store) -> tuple[str, str]:
+    """The positions of the oldest entry that is kept, and of the last one ever published."""
+    if not store.redis.exists(keys.TOPIC):
+        return START, START
+    info = store.redis.xinfo_stream(keys.TOPIC)
+    last = info["last-generated-id"].decode()
+    return (info["first-entry"][0].decode() if info["first-entry"] else last), last
+
+
 def archive_progress(store: Store) -> ArchiveProgress:
     stored = decode_hash(store.redis.hgetall(keys.ARCHIVE))
     return ArchiveProgress(
