@@ -44,10 +44,10 @@ def handle(row, model, *, plugins=(), stored=None, rescores=None, target="model"
     options = EvalOptions(target=target, **chosen)
     summary = summary_options() if target == "summarize" else None
     plan = EvalPlan(suite="s", options=options, summary=summary, rescores=rescores)
-    trial = Trial(case=read_suite([row], options)[0], position=0, stored=stored)
+    trial = Trial(case=read_suite([row], options)[0], stored=stored)
     settings = Settings(_env_file=None, plugins=list(plugins))
     success = asyncio.run(KIND.handle(Job("1", plan, trial, model, settings, {})))
-    assert success.tally == {"score_micros": round(success.fields["score"] * 1_000_000)}
+    assert success.tally["score_micros"] == round(success.fields["score"] * 1_000_000)
     return success.fields
 
 

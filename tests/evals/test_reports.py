@@ -1,41 +1,37 @@
 import json
 import shutil
-from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 import pytest
 
 from jobmill.errors import InputError, NewerFormatError
 from jobmill.producers.reports import html_report, junit_report, read_report
-from jobmill.schemas.evals import Case, EvalOptions, EvalPlan
 from jobmill.schemas.evals.building import build_report
 from jobmill.schemas.evals.comparison import compare
-from jobmill.schemas.evals.report import Failure, Outcome, StoredRun
+from jobmill.schemas.evals.report import StoredRun
 
 MARKUP = "<script>document.title='ran'</script><img src=x>{{7*7}} ]]> \x1b[31m\0 한글"
 
 
 def outcome(score, pred):
     if score is None:
-        return Outcome(error=Failure(code="provider_error", message="It is down."))
+        return {"error": {"code": "provider_error", "message": "It is down."}}
     reason = None if score == 100 else "wrong"
-    return Outcome(score=score, pred=pred, reason=reason, seconds=score / 100, input_tokens=10)
+    return {"score": score, "pred": pred, "reason": reason, "seconds": score / 100}
 
 
-def report_of(scores, threshold=80, pred="said"):
+def report_of(scores, pred="said"):
     """`scores` maps each question to its score, or to a list of them. None is an error."""
-    results = [
-        (
-            Case(id=str(number), question=question, golds=["gold"], tags=[question[0]]),
-            [outcome(one, pred) for one in (score if isinstance(score, list) else [score])],
-        )
-        for number, (question, score) in enumerate(scores.items(), 1)
+    records = [
+        {"id": str(place), "position": place, "question": question, "golds": ["gold"]}
+        | {"tags": [question[0]], "usage": {"input_tokens": 10}}
+        | outcome(one, pred)
+        for place, (question, score) in enumerate(scores.items())
+        for one in (score if isinstance(score, list) else [score])
     ]
-    plan = EvalPlan(suite="suite.json", options=EvalOptions())
-    when = datetime(2026, 1, 1, tzinfo=UTC)
-    return build_report(
-        results, plan, threshold=threshold, batch_id="b", model="m", checked_at=when
-    )
+    manifest = {"batch_id": "b", "model": "m", "threshold": 80, "pass": True, "usage": {}}
+    manifest |= {"options": {"suite": "s", "options": {}}, "finished_at": "2026-01-01T00:00:00Z"}
+    return build_report(manifest, records)
 
 
 def compared(before, after, **more):
@@ -56,7 +52,6 @@ def test_the_json_has_the_promised_fields():
         "a": 50,
         "b": 100,
     }
-    assert report["usage"] == {"input_tokens": 30, "output_tokens": 0, "cost_usd": None}
     assert report["latency"] == {"median": 1, "p95": 1, "max": 1}
 
 
@@ -79,7 +74,7 @@ def test_an_error_is_left_out_of_the_average_and_forbids_a_pass():
 def test_repeats_make_one_row_and_show_flaky_cases():
     report = report_of({"a": [100, 0], "b": [100, 100], "c": [0, 0]})
     assert [(row.score, row.flaky) for row in report.rows] == [(50, True), (100, False), (0, False)]
-    assert (report.repeat, report.rows[0].reason, report.usage.input_tokens) == (2, "wrong", 60)
+    assert (report.repeat, report.rows[0].reason, report.rows[0].input_tokens) == (2, "wrong", 20)
     assert "clustered" in report.interval.method
 
 

@@ -19,7 +19,7 @@ def junit_report(report: EvalReport, *, fail_on_drop: bool = False) -> bytes:
 
     gate = SubElement(suite, "testcase", classname=report.suite, name="average score")
     if report.verdict == "ERROR":
-        SubElement(gate, "error", message=f"Cases in error: {report.counts.errors}.")
+        SubElement(gate, "error", message=report.headline)
     elif not report.passed:
         SubElement(gate, "failure", message=report.headline)
     if fail_on_drop and report.comparison:

@@ -1,25 +1,31 @@
 """Reading an earlier run's JSON report."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from jobmill.errors import InputError, NewerFormatError
+from jobmill.errors import InputError
 from jobmill.producers.files.notices import printable
-from jobmill.schemas.evals.report import FORMAT_VERSION, StoredRun
+from jobmill.schemas.evals.report import EvalReport, StoredRun
+from jobmill.schemas.records import check_format
+
+ReportSource = str | os.PathLike[str] | EvalReport | StoredRun
 
 
-def read_report(path: Path) -> StoredRun:
+def read_report(source: ReportSource) -> StoredRun:
     """Rows need only `question`, `gold`, `pred` and `score`, so any tool can write a baseline."""
+    if isinstance(source, EvalReport | StoredRun):
+        return StoredRun.model_validate(dict(source))
+    path = Path(source)
     name = printable(str(path))
     try:
         report = json.loads(path.read_bytes())
         if not isinstance(report, dict) or not isinstance(report.get("rows"), list):
             raise ValueError('it has no list "rows"')
-        if report.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
-            raise NewerFormatError(f"A later jobmill wrote {name}. Upgrade jobmill to read it.")
+        check_format(report.get("format_version"), name)
         rows = [_completed(row, number) for number, row in enumerate(report["rows"], 1)]
         return StoredRun.model_validate(report | {"rows": rows})
     except OSError as error:
@@ -27,7 +33,7 @@ def read_report(path: Path) -> StoredRun:
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         problem = str(error)
     raise InputError(
         f"{name} is not an eval report ({printable(problem)}). "

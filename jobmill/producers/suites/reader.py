@@ -30,6 +30,7 @@ from jobmill.schemas.evals.scorers import JUDGE, gold_problem
 
 SuiteSource = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
+_IN_MEMORY = Origin("The suite", "json", "case")
 _FINAL_ANSWER = re.compile(r"(?<!\S)#### *(-?[$\d][\d,./]*)\s*\Z")
 
 
@@ -88,12 +89,11 @@ def _records(
 ) -> Iterator[Record]:
     known = KNOWN_NAMES | set(map(header_key, columns.names))
     if not isinstance(source, str | os.PathLike):
-        origin = Origin("The suite", "json", "case")
         for number, item in enumerate(source, 1):
             if isinstance(item, Mapping):
-                yield Record({str(key): item[key] for key in item}, origin, number)
+                yield Record({str(key): item[key] for key in item}, _IN_MEMORY, number)
             else:
-                yield Record({}, origin, number).failing('write it as {"q": ..., "a": ...}.')
+                yield Record({}, _IN_MEMORY, number).failing('write it as {"q": ..., "a": ...}.')
     elif is_yaml(path := Path(source)):
         yield from yaml_records(path, columns.encoding, notify, known)
     else:
@@ -112,7 +112,7 @@ class _CaseReader:
             names = tuple(values)
             if names not in self._layouts:
                 self._layouts[names] = layout = find_layout(names, self._columns)
-                if len(self._layouts) == 1:
+                if len(self._layouts) == 1 and record.origin is not _IN_MEMORY:
                     self._notices.once(f"{record.origin.name}: {layout}.")
             return self._case(values, self._layouts[names], record, number)
         except BadCase as problem:
@@ -165,7 +165,7 @@ class _CaseReader:
             if final := _FINAL_ANSWER.search(gold):
                 advice = "" if self._options.scorer else " --scorer number suits such a suite."
                 self._notices.once(f"Each gold is the number after ####.{advice}")
-            golds.append(final[1] if final else gold)
+            golds.append(final[1] if final else gold.strip())
         return list(dict.fromkeys(golds))
 
 

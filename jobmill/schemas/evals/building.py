@@ -1,9 +1,11 @@
 """From the outcomes of a run's trials to its report."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 from jobmill.schemas.evals.cases import Case, EvalPlan
 from jobmill.schemas.evals.report import (
@@ -13,40 +15,38 @@ from jobmill.schemas.evals.report import (
     Outcome,
     Row,
     TagScore,
-    Usage,
     passes,
 )
 from jobmill.schemas.evals.scorers import JUDGE
 from jobmill.schemas.evals.statistics import confidence_interval, percentile
+from jobmill.schemas.records import Problem, Usage
 
 MICROS = 1_000_000
 
 
-def build_report(
-    results: Sequence[tuple[Case, list[Outcome]]],
-    plan: EvalPlan,
-    *,
-    threshold: float,
-    batch_id: str,
-    model: str | None,
-    checked_at: datetime,
-    cost_usd: float | None = None,
-) -> EvalReport:
-    rows = [_row(case, outcomes, threshold) for case, outcomes in results]
+def build_report(manifest: Mapping[str, Any], records: Iterable[Mapping[str, Any]]) -> EvalReport:
+    """`manifest` is the batch's, with its options. `records` are its jobs', in order."""
+    plan, threshold = EvalPlan.model_validate(manifest["options"]), manifest["threshold"]
+    cases = groupby(records, key=lambda record: record["position"])
+    rows = [_row(list(repeats), threshold) for _, repeats in cases]
     outcomes = [outcome for row in rows for outcome in row.outcomes]
     scores = _scores(rows)
-    average = unrounded_average(rows)
+    average = _average(scores)
+    meets = average is not None and average >= threshold
     statuses = [row.status for row in rows]
     scorers = sorted({name for row in rows for name, _ in row.checks_under(plan.options)})
+    # A cancelled batch can lack cases that were never submitted, and its own verdict knows that.
+    is_whole = bool(rows) and "error" not in statuses and (manifest["pass"] or not meets)
     return EvalReport(
-        checked_at=checked_at,
-        average_score=None if average is None else round(average, 1),
-        passed=average is not None and average >= threshold and "error" not in statuses,
+        checked_at=manifest["finished_at"],
+        average_score=None if average is None else _rounded(average),
+        passed=is_whole and meets,
+        verdict=("PASS" if meets else "FAIL") if is_whole else "ERROR",
         threshold=threshold,
         interval=confidence_interval(scores) if scores else None,
         suite=plan.suite,
-        batch_id=batch_id,
-        model=plan.answered_by or model,
+        batch_id=manifest["batch_id"],
+        model=plan.answered_by or manifest["model"],
         options=plan.options,
         scorers=scorers,
         model_graded=JUDGE in scorers,
@@ -63,23 +63,31 @@ def build_report(
         ),
         metrics=_mean_metrics(outcomes),
         by_tag=_by_tag(rows),
-        usage=Usage(
-            input_tokens=sum(row.input_tokens for row in rows),
-            output_tokens=sum(row.output_tokens for row in rows),
-            cost_usd=cost_usd,
-        ),
+        usage=Usage.model_validate(manifest["usage"]),
         latency=_latency(outcomes),
         rows=rows,
     )
 
 
-def unrounded_average(rows: Iterable[Row]) -> float | None:
-    """The mean of all scored trials, from whole millionths as the batch's counter holds them."""
-    micros = [round(score * MICROS) for case in _scores(rows) for score in case]
+def _average(cases: list[list[float]]) -> float | None:
+    """Worked out as the batch's final event does it, so that the two never disagree."""
+    micros = [round(score * MICROS) for case in cases for score in case]
     return sum(micros) / len(micros) / MICROS if micros else None
 
 
-def _row(case: Case, outcomes: list[Outcome], threshold: float) -> Row:
+def _rounded(average: float) -> float:
+    return math.floor(average * 10 + 0.5) / 10
+
+
+def _outcome(record: Mapping[str, Any]) -> Outcome:
+    outcome = Outcome.model_validate({**record, **record.get("usage", {})})
+    if outcome.score is None and not outcome.error:
+        outcome.error = Problem(code="not_run", message="The run stopped before this case.")
+    return outcome
+
+
+def _row(records: list[Mapping[str, Any]], threshold: float) -> Row:
+    case, outcomes = Case.model_validate(records[0]), list(map(_outcome, records))
     worst = min(outcomes, key=lambda outcome: -1 if outcome.score is None else outcome.score)
     scores = [outcome.score for outcome in outcomes if outcome.score is not None]
     mean = None if worst.score is None else round(fmean(scores), 4)
@@ -90,10 +98,9 @@ def _row(case: Case, outcomes: list[Outcome], threshold: float) -> Row:
         "input_tokens": sum(outcome.input_tokens for outcome in outcomes),
         "output_tokens": sum(outcome.output_tokens for outcome in outcomes),
     }
-    labels = [check.label for check in case.checks if check.label]
     return Row(
         **dict(case) | dict(worst) | totals,
-        gold="\n".join(labels or case.golds[:1]),
+        gold=case.main_gold,
         status="error" if mean is None else "passed" if passes(mean, threshold) else "failed",
         flaky=len({passes(score, threshold) for score in scores}) > 1,
         repeats=outcomes if len(outcomes) > 1 else [],
@@ -113,7 +120,7 @@ def _by_tag(rows: list[Row]) -> dict[str, TagScore]:
     return {
         tag: TagScore(
             cases=len(scores),
-            average_score=round(fmean(score for case in scores for score in case), 1),
+            average_score=_rounded(fmean(score for case in scores for score in case)),
             interval=confidence_interval(scores),
         )
         for tag in sorted(tagged)

@@ -25,7 +25,7 @@ class EvalOptions(BaseModel):
     target: Target = "agent"
     agent: str | None = None
     """A plug-in agent to test in place of the built-in one."""
-    instructions: str | None = Field(None, max_length=100_000)
+    prompt: str | None = Field(None, max_length=100_000)
     """A system prompt, or for `summarize` what replaces its instructions."""
     language: str | None = Field(None, max_length=100)
     """The language of the summaries."""
@@ -81,6 +81,11 @@ class Case(BaseModel):
     """Used in place of `golds`. The answer gets the lowest of their scores."""
 
     @property
+    def main_gold(self) -> str:
+        """The first right answer, or the checks as the suite wrote them."""
+        return "\n".join([check.label for check in self.checks if check.label] or self.golds[:1])
+
+    @property
     def listed_choices(self) -> str:
         return "\n".join(map("{}. {}".format, ascii_uppercase, self.choices))
 
@@ -116,7 +121,5 @@ class Trial(BaseModel):
     """One asking of one case: the input of an eval job."""
 
     case: Case
-    position: int = Field(ge=0)
-    """The case's place in the suite, shared by its repeats."""
     stored: Answer | None = None
     """An earlier run's answer, to score without asking again."""

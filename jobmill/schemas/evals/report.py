@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from jobmill.schemas.evals.cases import Answer, Case, EvalOptions
+from jobmill.schemas.records import FORMAT_VERSION, Problem, Usage
 
-FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 80.0
 
 Score = Annotated[
@@ -41,11 +41,6 @@ def clipped(text: str, length: int) -> str:
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
-class Failure(BaseModel):
-    code: str
-    message: str
-
-
 class Grade(BaseModel):
     score: Score | None = None
     """None when the case is in error, which is no score at all."""
@@ -59,9 +54,16 @@ class Grade(BaseModel):
 class Outcome(Grade, Answer):
     """One trial, as it ended."""
 
-    error: Failure | None = None
+    error: Problem | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+
+    @property
+    def answer(self) -> Answer | None:
+        """None if the error came before any answer did."""
+        if self.score is None and not self.pred:
+            return None
+        return Answer(**{name: getattr(self, name) for name in Answer.model_fields})
 
     @property
     def why(self) -> str:
@@ -95,6 +97,9 @@ class Interval(BaseModel):
     confidence: float = 0.95
     method: str
 
+    def __str__(self) -> str:
+        return f"{self.low:.1f} to {self.high:.1f}"
+
 
 class TagScore(BaseModel):
     cases: int
@@ -117,12 +122,6 @@ class Latency(BaseModel):
     median: float
     p95: float
     max: float
-
-
-class Usage(BaseModel):
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None = None
 
 
 class Change(BaseModel):
@@ -187,6 +186,7 @@ class EvalReport(BaseModel):
     checked_at: datetime
     average_score: float | None
     passed: bool = Field(alias="pass")
+    verdict: Literal["PASS", "FAIL", "ERROR"]
     threshold: Score
     interval: Interval | None
     suite: str
@@ -207,10 +207,6 @@ class EvalReport(BaseModel):
     rows: list[Row]
 
     @property
-    def verdict(self) -> Literal["PASS", "FAIL", "ERROR"]:
-        return "ERROR" if self.counts.errors else "PASS" if self.passed else "FAIL"
-
-    @property
     def headline(self) -> str:
         """The verdict in a sentence."""
         if self.average_score is None:
@@ -220,6 +216,8 @@ class EvalReport(BaseModel):
                 f"No verdict: {self.counts.errors:,} of {self.counts.cases:,} cases ended in "
                 f"error. The answers that were scored average {self.average_score:g}."
             )
+        if self.verdict == "ERROR":
+            return "No verdict: the run was stopped before its end."
         side = "meets" if self.passed else "is under"
         rounding = "" if (self.average_score >= self.threshold) == self.passed else " unrounded"
         return (

@@ -1,8 +1,11 @@
 """The eval job: ask one case, and score the answer."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from jobmill.errors import InputError, JobFailed
 from jobmill.schemas.evals import EvalPlan, Trial
-from jobmill.schemas.evals.building import MICROS
+from jobmill.schemas.evals.building import MICROS, build_report
 from jobmill.schemas.evals.scorers import BUILT_IN
 from jobmill.settings import Settings
 from jobmill.workers.evals.grading import Grader
@@ -24,7 +27,7 @@ async def _handle(job: Job[EvalPlan, Trial]) -> Success:
     assert grade.score is not None
     return Success(
         answer.model_dump() | grade.model_dump(),
-        tally={"score_micros": round(grade.score * MICROS)},
+        tally={"score_micros": round(grade.score * MICROS), "flagged": int(bool(answer.flags))},
     )
 
 
@@ -34,4 +37,8 @@ def _prepare(settings: Settings) -> None:
             raise InputError(f"A plug-in scorer is named {name!r}, as a built-in is. Rename it.")
 
 
-KIND = Kind(options=EvalPlan, input=Trial, handle=_handle, prepare=_prepare)
+def _reports(manifest: dict[str, Any], records: Iterable[dict[str, Any]]) -> dict[str, bytes]:
+    return {"report.json": build_report(manifest, records).to_json()}
+
+
+KIND = Kind(options=EvalPlan, input=Trial, handle=_handle, prepare=_prepare, reports=_reports)

@@ -58,8 +58,8 @@ async def ask(case: Case, plan: EvalPlan, model: Model, settings: Settings) -> A
 
 async def _ask_model(case: Case, options: EvalOptions, model: Model) -> Answer:
     messages = case.conversation
-    if options.instructions:
-        messages.insert(0, {"role": "system", "content": options.instructions})
+    if options.prompt:
+        messages.insert(0, {"role": "system", "content": options.prompt})
     usual = _LOCAL_OUTPUT_TOKENS if model.is_local else _OUTPUT_TOKENS
     prompt = Prompt(
         messages, options.max_output_tokens or usual, temperature=0 if model.is_local else None
@@ -75,7 +75,7 @@ async def _ask_agent(case: Case, options: EvalOptions, model: Model, settings: S
             f"This worker has no agent named {options.agent!r}. Add it to JOBMILL_PLUGINS.",
         )
     system = [message.content for message in case.messages if message.role == "system"]
-    instructions = "\n\n".join(filter(None, [agent.instructions, options.instructions, *system]))
+    instructions = "\n\n".join(filter(None, [agent.instructions, options.prompt, *system]))
     turns = [turn for turn in case.conversation if turn["role"] != "system"]
     task = transcript(turns) if len(turns) > 1 else turns[0]["content"]
     run = await run_agent(replace(agent, instructions=instructions), task, model, settings)
