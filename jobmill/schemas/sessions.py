@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from jobmill.errors import InputError, NewerFormatError
+from jobmill.errors import InputError
+from jobmill.schemas.records import FORMAT_VERSION, Result, check_format
 
-FORMAT_VERSION = 1
 DEFAULT_AGENT = "default"
 MAX_ID_CHARACTERS = 1000
 MAX_TURN_CHARACTERS = 1_000_000
@@ -45,6 +45,19 @@ class TurnInput:
     text: str
 
 
+class TurnResult(Result):
+    """How a turn ended. Only one that succeeded has an answer and a `history_count`."""
+
+    session: str
+    agent: str
+    input: str
+    steps: list[dict[str, str | None]] = Field(default_factory=list)
+    """The `code`, `output` and `error` of each step of the agent."""
+    answer: Any = None
+    history_count: int | None = None
+    applied_memory: bool = False
+
+
 class Turn(BaseModel):
     """One entry of a session's history. An imported one may have only some of this."""
 
@@ -52,7 +65,7 @@ class Turn(BaseModel):
 
     format_version: int = FORMAT_VERSION
     input: str = ""
-    summary: list[str] | None = None
+    summary: list[str] = []
     answer: Any = None
     """What a user's own agent gave."""
     agent: str = DEFAULT_AGENT
@@ -61,7 +74,7 @@ class Turn(BaseModel):
 
     def remembered(self) -> "Remembered":
         if self.answer is None:
-            return Remembered(self.input, "\n".join(self.summary or []))
+            return Remembered(self.input, "\n".join(self.summary))
         answer = self.answer if isinstance(self.answer, str) else _json(self.answer)
         return Remembered(self.input, answer)
 
@@ -89,7 +102,7 @@ class SessionHead:
     @classmethod
     def from_hash(cls, fields: Mapping[str, str], session_id: str | None = None) -> Self:
         session_id = session_id or fields["id"]
-        check_format(int(fields.get("format_version", FORMAT_VERSION)), f"Session {session_id!r}")
+        check_format(fields.get("format_version"), f"Session {session_id!r}")
         return cls(
             session_id,
             int(fields.get("turns", 0)),
@@ -155,14 +168,6 @@ def check_text(what: str, text: object, limit: int) -> None:
         raise InputError(
             f"{what} must be valid Unicode, and character {broken.start() + 1} isn't. "
             "Give it as UTF-8."
-        )
-
-
-def check_format(version: int, what: str) -> None:
-    if version > FORMAT_VERSION:
-        raise NewerFormatError(
-            f"{what} has format {version}, and this release of jobmill reads up to "
-            f"{FORMAT_VERSION}. Upgrade jobmill."
         )
 
 

@@ -26,12 +26,11 @@ _TURNS_A_PAGE = 200
 def list_sessions(store: Store) -> list[SessionInfo]:
     """Most recently written first."""
     found = store.redis.zrevrange(keys.SESSIONS, 0, -1)
+    pages = (found[first : first + PAGE] for first in range(0, len(found), PAGE))
     return [
         SessionInfo(id=session_id, history_count=turns, updated_at=updated_at)
-        for first in range(0, len(found), PAGE)
-        for session_id, turns, updated_at in store.run(
-            "list_session", {}, *found[first : first + PAGE]
-        )
+        for page in pages
+        for session_id, turns, updated_at in store.run("list_session", {}, *page)
         if session_id is not None
     ]
 
@@ -45,11 +44,10 @@ def read_session(store: Store, session_id: str) -> Session:
         if "turns" not in fields:
             raise _missing(session_id, bool(first_unfinished_turn(store, session_id)))
         history = list(_read_turns(store, key, head.turns))
-        life = store.redis.hmget(keys.SESSION + key, "import", "turns")
-        # Otherwise it was deleted or replaced meanwhile.
-        if (life[0] or b"").decode() == fields.get("import", "") and int(
-            life[1] or -1
-        ) >= head.turns:
+        imported, turns = store.redis.hmget(keys.SESSION + key, "import", "turns")
+        was_replaced = (imported or b"").decode() != fields.get("import", "")
+        was_deleted = turns is None or int(turns) < head.turns
+        if not (was_replaced or was_deleted):
             return Session(
                 id=session_id,
                 history_count=head.turns,
@@ -88,6 +86,14 @@ def first_unfinished_turn(store: Store, session_id: str) -> str | None:
     """The job that the session's other turns are waiting for."""
     found = store.redis.lindex(keys.SESSION_QUEUE + session_key(session_id), 0)
     return found.decode() if found else None
+
+
+def find_unfinished_turn(store: Store, session_id: str, encoded_input: bytes) -> str | None:
+    waiting = store.redis.lrange(keys.SESSION_QUEUE + session_key(session_id), 0, -1)
+    for job_id in map(bytes.decode, waiting):
+        if store.redis.hget(keys.INPUTS + job_id, 0) == encoded_input:
+            return job_id
+    return None
 
 
 def job_for_key(store: Store, session_id: str, idempotency_key: str, content: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 
 from jobmill.settings import Settings
 
@@ -53,3 +54,19 @@ class ScriptedModel:
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+
+def new_input(call):
+    """The turn's own text in a call to the fake provider, or None if it is no agent's call."""
+    found = re.search(r"<new_input>\n(.*)\n</new_input>", call.messages[1]["content"], re.DOTALL)
+    return found and found[1]
+
+
+def echoing_agent(call):
+    """A provider's reply that summarizes by echoing, and lists each input in the saved state."""
+    if (text := new_input(call)) is None:
+        return summary_reply("Digest.")
+    return code(
+        f"save_state({{'seen': load_state().get('seen', []) + [{text!r}]}})\n"
+        f"final_answer({{'summary': [{'About ' + text.splitlines()[0]!r}, 'Second line.', '셋째 줄.']}})"
+    )

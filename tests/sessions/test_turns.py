@@ -108,7 +108,6 @@ def test_the_default_agent_fails_after_six_steps():
     with pytest.raises(JobFailed) as caught:
         Conversation().turn(model, "Week 1")
     assert (caught.value.code, len(model.prompts)) == ("step_limit", 6)
-    assert caught.value.fields["input"] == "Week 1"
 
 
 def test_input_cannot_close_its_tag():
@@ -228,6 +227,6 @@ final_answer({"decision": "refund", "amount": order["amount"], "reason": order["
     KIND.prepare(session.settings)
     first, second = (session.turn(model, "Refund A-1001", "refunds") for _ in range(2))
     assert first["answer"] == {"decision": "refund", "amount": 39.0, "reason": "Electric kettle"}
-    assert (second["answer"]["decision"], second["summary"]) == ("decline", None)
+    assert (second["answer"]["decision"], second["summary"]) == ("decline", [])
     assert "def find_order(order_id: string)" in text_of(model.prompts[0])
     assert "Electric kettle" in text_of(model.prompts[1])

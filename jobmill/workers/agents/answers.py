@@ -9,8 +9,8 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from pydantic import TypeAdapter, ValidationError
 
+from jobmill.schemas.values import plain, shorten
 from jobmill.workers.agents.replies import unfence
-from jobmill.workers.agents.values import plain, shorten
 
 OutputSchema = Mapping[str, Any] | type
 

@@ -16,6 +16,7 @@ from smolagents import (
 )
 
 from jobmill.schemas.plugins import Agent
+from jobmill.schemas.values import plain, shorten
 from jobmill.settings import Settings
 from jobmill.workers.agents.answers import accept
 from jobmill.workers.agents.outcome import AgentRun, Step, StepLimit
@@ -24,7 +25,6 @@ from jobmill.workers.agents.replies import find_code
 from jobmill.workers.agents.runner import Line
 from jobmill.workers.agents.sandbox import MontyExecutor
 from jobmill.workers.agents.tools import as_tool
-from jobmill.workers.agents.values import plain, shorten
 
 RECORDED_CHARACTERS = 2000
 

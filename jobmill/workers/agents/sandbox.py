@@ -15,8 +15,8 @@ import pydantic_monty as monty
 from pydantic_core import to_jsonable_python
 from smolagents.local_python_executor import CodeOutput
 
+from jobmill.schemas.values import plain, shorten
 from jobmill.settings import Settings
-from jobmill.workers.agents.values import plain, shorten
 
 MAX_PROCESSES = 16
 MAX_TOOL_CALLS = 200

@@ -10,8 +10,8 @@ from jobmill.llm.summary_prompt import summary_options
 from jobmill.llm.tokens import estimate_tokens
 from jobmill.schemas.sessions import Remembered, SessionHead
 from jobmill.schemas.tickets import Ticket
+from jobmill.schemas.values import shorten
 from jobmill.settings import Settings
-from jobmill.workers.agents.values import shorten
 from jobmill.workers.summarize import summarize
 
 MAX_RECENT_TURNS = 24

@@ -5,8 +5,8 @@ from copy import deepcopy
 from typing import Any
 
 from jobmill.schemas.sessions import MAX_STATE_CHARACTERS
+from jobmill.schemas.values import plain
 from jobmill.workers.agents.replies import unfence
-from jobmill.workers.agents.values import plain
 
 
 class StagedState:

@@ -28,17 +28,6 @@ TurnJob = Job[RunOptions, TurnInput]
 
 
 async def take_turn(job: TurnJob) -> Success:
-    named = {"session": job.options.session, "agent": job.options.agent}
-    try:
-        success = await _take_turn(job)
-    except JobFailed as failure:
-        failure.fields = named | failure.fields | {"input": job.input.text}
-        raise
-    success.fields = named | success.fields | {"input": job.input.text}
-    return success
-
-
-async def _take_turn(job: TurnJob) -> Success:
     agent = find_agent(job.options.agent, job.settings)
     try:
         head = SessionHead.from_hash(job.session, job.options.session)
@@ -91,10 +80,10 @@ async def _run(
     return await attempt("\n".join(condensed.lines))
 
 
-def _summary_in(answer: object) -> list[str] | None:
+def _summary_in(answer: object) -> list[str]:
     summary = answer.get("summary") if isinstance(answer, dict) else None
     if isinstance(summary, str):
         return summary.splitlines()
     if isinstance(summary, list) and all(isinstance(line, str) for line in summary):
         return summary
-    return None
+    return []

@@ -1,4 +1,4 @@
-"""Turns what model-written code hands over into bounded JSON data."""
+"""Turns untrusted values, from model-written code or an imported file, into bounded JSON data."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ MAX_DEPTH = 32
 
 
 def plain(value: object, max_characters: int = MAX_CHARACTERS) -> Any:
-    """Copy a value as JSON data, or raise a ValueError that the model can act on.
+    """Copy a value as JSON data, or raise a ValueError that says what is wrong with it.
 
     Sixty lists that each hold the next one twice are tiny in the sandbox and endless when
     printed, so the size is counted while copying.
