@@ -67,3 +67,17 @@ GROUP_TRIES = "jobmill:group-tries:"  # hash: position -> its failures, and the 
 GROUP_DUE = "jobmill:group-due:"  # sorted set: position -> when any member may take it
 GROUP_ASIDE = "jobmill:group-aside:"  # sorted set: position -> when it failed for good
 GROUPS = "jobmill:groups"  # sorted set: group name -> when a member was last there
+
+# For a provider's Batch API, by batch id. Each empties as its jobs move on, and the last two go
+# when the batch finishes.
+FILED = "jobmill:filed:"  # list: "<index> <request>", waiting to be uploaded
+FOLLOWERS = "jobmill:followers:"  # sorted set: index -> the identical job that it waits for
+ANSWERS = "jobmill:answers:"  # hash: index -> what the provider has said so far, a line each
+ANSWERED = "jobmill:answered:"  # list: indexes of jobs with an answer, to run even in a pause
+SHIPMENTS = "jobmill:shipments:"  # set: ids of the batch's open shipments
+LEADERS = "jobmill:leaders:"  # hash: cache digest -> the first job that had it
+COURIER = "jobmill:courier:"  # hash: the worker that is tending the batch, and its plan
+# By shipment id: one uploaded file and its batch at the provider. They live until it is closed.
+SHIPMENT = "jobmill:shipment:"  # hash: its stage, the provider's ids, its share of the budget
+SHIPPED = "jobmill:shipped:"  # set: indexes of its jobs that have no answer yet
+VISITS = "jobmill:visits"  # sorted set: id of a batch with jobs away -> when to tend it next
