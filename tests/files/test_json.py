@@ -58,6 +58,11 @@ def test_a_line_with_its_own_list_is_one_record(file, rows):
     assert [row["question"] for row in got] == ["a", "a"]
 
 
+def test_one_ticket_with_lists_of_its_own(file, read):
+    ticket = {"text": "a", "tags": [{"name": "x"}], "items": [{"sku": 1}]}
+    assert read(file(ticket)).text == "a"
+
+
 def test_an_unread_list_is_named(file, read):
     path = file({"open": [{"id": 1, "text": "a"}], "closed": [{"id": 2, "text": "b"}]})
     assert read(path).said('"open"', 'not "closed"')

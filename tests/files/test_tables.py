@@ -153,6 +153,12 @@ def test_a_line_over_the_limit_fails_alone(file, read, monkeypatch):
     assert "line 2: it is longer" in got.problems[0]
 
 
+def test_the_column_limit(file, read):
+    assert read(file("comment," * 4999 + "id\n" + "," * 4998 + "a,1\n")).text == "Comment: a"
+    with pytest.raises(InputError, match="more than 5,000 columns"):
+        read(file("comment," * 5000 + "id\n" + "a," * 5000 + "1\n"))
+
+
 @pytest.mark.parametrize("content", ["", "\ufeff \n\n", "id,text\n", "id,text\n,\n"])
 def test_empty_files(file, content):
     with pytest.raises(InputError, match=r"t\.csv is empty"):

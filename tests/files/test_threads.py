@@ -127,6 +127,19 @@ def test_a_chat_log_is_one_ticket_and_feedback_is_many(file, read):
     ]
 
 
+@pytest.mark.parametrize(
+    "content", ["구분,문의내용\n회원,환불\n손님,배송\n", "id,role,content\n1,admin,a\n2,user,b\n"]
+)
+def test_a_column_of_user_types_makes_no_chat_log(file, read, content):
+    assert len(read(file(content)).tickets) == 2
+
+
+def test_a_note_in_the_speakers_place_stays_private(file, read):
+    turns = [{"role": "customer", "content": "Hi"}, {"role": "note", "content": "INTERNAL"}]
+    (ticket,) = read(file({"messages": turns})).tickets
+    assert (ticket.text, ticket.conversation) == ("customer: Hi", False)
+
+
 MESSAGES = (
     "id,ticket_id,subject,sent_at,author,public,body,team\n"
     "1,A,Jam,3/2/2026 1:00 PM,Desk Two,true,Fixed.,x\n"

@@ -3,6 +3,10 @@
 MAX_ROW_CHARACTERS = 16_000_000
 """One row or JSON record, with all its columns and markup."""
 
+MAX_LINES_IN_A_CELL = 200_000
+
+MAX_COLUMNS = 5_000
+
 MAX_ID_CHARACTERS = 1_000
 
 MAX_JSON_DEPTH = 100

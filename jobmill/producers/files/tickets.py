@@ -81,7 +81,9 @@ class _TicketReader:
     def ungrouped(self, file: FileLayout, records: Iterator[Record]) -> Iterator[TicketRow]:
         if file.is_one_conversation:
             self._notices(
-                "chat logs", f"{file.origin.name}: its rows are read as one conversation."
+                "chat logs",
+                f"{file.origin.name}: its rows are read as one conversation. "
+                "If they are several, pass --group-by or --id-column.",
             )
             ticket, columns = self._merged((record, file.layout) for record in records)
             ticket.id = None

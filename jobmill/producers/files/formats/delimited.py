@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from jobmill.producers.files.limits import MAX_ROW_CHARACTERS
+from jobmill.producers.files.limits import MAX_LINES_IN_A_CELL, MAX_ROW_CHARACTERS
 from jobmill.producers.files.notices import line_range
 
 Row = tuple[int, list[str], str | None]
@@ -107,7 +107,8 @@ class Splitter:
                 parts.append(line[start:])
                 first_spanning = first_spanning or place
                 size += len(line)
-                if size > MAX_ROW_CHARACTERS or not (line := self._next_line()):
+                too_long = size > MAX_ROW_CHARACTERS or len(parts) > MAX_LINES_IN_A_CELL
+                if too_long or not (line := self._next_line()):
                     return self._mend(taken, cells, *place)
                 taken.append(line)
                 start = end = 0
@@ -181,10 +182,14 @@ class Splitter:
                 self._put_back.appendleft(line)
                 break
             taken.append("")
-            if (size := size + len(line)) <= MAX_ROW_CHARACTERS:
+            if (size := size + len(line)) <= MAX_ROW_CHARACTERS and len(
+                parts
+            ) <= MAX_LINES_IN_A_CELL:
                 parts.append(line)
         if size > MAX_ROW_CHARACTERS:
             return cells, TOO_LONG
+        if len(parts) > MAX_LINES_IN_A_CELL:
+            return cells, f"a cell has more than {MAX_LINES_IN_A_CELL:,} lines. Shorten it."
         if not self._put_back and parts[-1][-1] not in '\r\n"' and "".join(parts).count('"') == 1:
             return (
                 cells,

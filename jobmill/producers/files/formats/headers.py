@@ -14,6 +14,7 @@ from jobmill.producers.files.formats.delimited import (
     Splitter,
     looks_like_id,
 )
+from jobmill.producers.files.limits import MAX_COLUMNS
 from jobmill.producers.files.record import header_key, numbered
 
 SAMPLE_ROWS = 60
@@ -149,7 +150,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _known(cells: list[str], expected: Container[str]) -> int:
-    keys = {header_key(cell.strip()) for cell in cells if len(cell) < 200}
+    keys = {header_key(cell.strip()) for cell in cells[:MAX_COLUMNS] if len(cell) < 200}
     return sum(key in expected for key in keys)
 
 

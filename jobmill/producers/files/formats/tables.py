@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from jobmill.errors import InputError
 from jobmill.producers.files.decoding import BAD_BYTE, Text
 from jobmill.producers.files.formats.delimited import Row, Splitter, bounded_lines, looks_like_id
 from jobmill.producers.files.formats.headers import Header, Shape, clean_name
+from jobmill.producers.files.limits import MAX_COLUMNS
 from jobmill.producers.files.notices import Notices, line_range
 from jobmill.producers.files.record import Origin, Record
 
@@ -49,6 +51,8 @@ def table_records(
     rows: Iterable[Row], header: Header, has_title: bool, origin: Origin, notices: Notices
 ) -> Iterator[Record]:
     """`rows` starts at the header."""
+    if len(header.cells) > MAX_COLUMNS:
+        raise too_wide(origin)
     rows = iter(rows)
     names, width = header.names, len(header.cells)
     if header.is_data:
@@ -94,6 +98,10 @@ def table_records(
     _pass_over(held, origin, notices)
 
 
+def too_wide(origin: Origin) -> InputError:
+    return InputError(f"{origin.name} has more than {MAX_COLUMNS:,} columns. Export fewer fields.")
+
+
 def _may_be_footer(cells: list[str], previous: list[str], width: int, after_gap: bool) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     if filled == ["```"]:
@@ -121,7 +129,11 @@ def _fit(row: Row, names: list[str], origin: Origin, notices: Notices) -> Record
         fix = "Put quotes around any cell that holds the separator."
         return record.failing(f"{counts}. {fix if origin.unit == 'line' else 'Name each column.'}")
     if missing > 0:
-        notices("short rows", f"{record.place}: {counts}. The rest were read as empty.")
+        notices(
+            "short rows",
+            f"{record.place}: {counts}. The rest were read as empty. "
+            "If a cell has line breaks, quote it.",
+        )
     return record
 
 

@@ -56,11 +56,14 @@ class Draft:
         ]
         if shared and all(f in shared or f.role in _TITLE_ROLES for f in layout.fields):
             shared = []
-        self._add_row(first, layout, [field for field in shared if field.role != "answer"], None)
+        if shared:
+            self._add_row(first, layout, [f for f in shared if f.role != "answer"], None)
+        sent = {field.name for field in shared}
         for values, each in rows:
             row = each.row_keys.describe(values) if each.row_keys else None
-            self._add_row(values, each, [f for f in each.fields if f not in shared], row)
-        self._add_row(first, layout, [field for field in shared if field.role == "answer"], None)
+            self._add_row(values, each, [f for f in each.fields if f.name not in sent], row)
+        if shared:
+            self._add_row(first, layout, [f for f in shared if f.role == "answer"], None)
 
     def _add_row(
         self, values: Mapping[str, Any], layout: Layout, fields: list[Field], row: Message | None

@@ -7,7 +7,7 @@ from typing import Any
 
 from jobmill.errors import InputError
 from jobmill.producers.files.formats.json_records import is_chat
-from jobmill.producers.files.layouts import content
+from jobmill.producers.files.formats.tables import too_wide
 from jobmill.producers.files.layouts.layout import (
     SPEAKER_HEADERS,
     WRAPPERS,
@@ -18,13 +18,19 @@ from jobmill.producers.files.layouts.layout import (
     flatten,
 )
 from jobmill.producers.files.layouts.messages import message_keys, plain
-from jobmill.producers.files.layouts.vocabulary import COLUMNS, best_named, text_role
+from jobmill.producers.files.layouts.vocabulary import (
+    COLUMNS,
+    TEXT_ROLES,
+    VALUES,
+    best_named,
+    text_role,
+)
+from jobmill.producers.files.limits import MAX_COLUMNS
 from jobmill.producers.files.notices import Notices, quoted
 from jobmill.producers.files.record import Origin, Record, header_key
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 8_000_000
-_MOST_KEYS = 5_000
 _MOST_NEW_LAYOUTS = 100
 _WHOLE_TEXT = Layout(None, (Field("text", "description", ""),), (), None, (), ())
 
@@ -34,22 +40,28 @@ def is_ticket(values: dict[str, Any]) -> bool:
     if any(isinstance(values.get(key), list) for key in ("tickets", "issues", "cases")):
         return False
     has_id = bool(best_named(values, "id"))
-    for name, value in values.items():
-        role = text_role(name)
-        if role in ("subject", "summary", "description") and isinstance(value, str) and has_id:
-            return True
-        if name == "conversation_parts" or (name == "fields" and has_id) or is_chat(value):
-            return True
-        first = value[0] if isinstance(value, list) and value else None
-        if role == "thread" and isinstance(first, dict) and not _has_parts(first):
-            keys = message_keys(tuple(first))
-            if keys.body and (has_id or name != "conversations"):
-                return has_id or "ticket" in values or not best_named(first, "id")
-    return False
+    if "conversation_parts" in values or ("fields" in values and has_id):
+        return True
+    firsts = {
+        name: value[0]
+        for name, value in values.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    for name, first in firsts.items():
+        is_thread = text_role(name) == "thread" and message_keys(tuple(first)).body
+        # Intercom lists whole tickets under "conversations", and Freshdesk one ticket's replies.
+        is_list_of_tickets = _has(first, "subject", "thread") or name == "conversations"
+        if is_chat([first]) or (is_thread and (has_id or not is_list_of_tickets)):
+            return is_chat([first]) or has_id or "ticket" in values or not best_named(first, "id")
+    if not _has(values, "subject", "summary", "description"):
+        return False
+    # Without an id, its text may be the title of a report whose tickets are in a list.
+    lists = (first for name, first in firsts.items() if text_role(name) != "thread")
+    return has_id or not any(_has(first, *TEXT_ROLES) for first in lists)
 
 
-def _has_parts(item: dict[str, Any]) -> bool:
-    return any(text_role(name) in ("subject", "thread") and item[name] for name in item)
+def _has(values: dict[str, Any], *roles: str) -> bool:
+    return any(value and text_role(name) in roles for name, value in values.items())
 
 
 class FileLayout:
@@ -83,6 +95,8 @@ class FileLayout:
         if not readable and not any(rows) and (sample[1:] or not _is_too_large(sample[0])):
             raise InputError(sample[0].problem)
         names = dict.fromkeys(name for row in rows for name in row)
+        if len(names) > MAX_COLUMNS:
+            raise too_wide(self.origin)
         self._columns = {name: [row.get(name) for row in rows] for name in names}
         if names or readable:
             self._choose()
@@ -95,7 +109,7 @@ class FileLayout:
             if not known.issuperset(record.values):
                 if not self._wrappers.isdisjoint(record.values):
                     record.values = flatten(record.values, self._wrappers)
-                if len(known) < _MOST_KEYS:
+                if len(known) < MAX_COLUMNS:
                     known.update(record.values.keys() - self._wrappers)
                 if self._columns:
                     self._learn(record.values)
@@ -104,7 +118,7 @@ class FileLayout:
     def _learn(self, values: dict[str, Any]) -> None:
         new = [name for name in values if name not in self._columns]
         useful = [name for name in new if _has_a_role(name.rpartition(".")[2])]
-        if useful and self._layouts_left:
+        if useful and self._layouts_left and len(self._columns) + len(useful) <= MAX_COLUMNS:
             self._layouts_left -= 1
             self._columns.update({name: [values[name]] for name in useful})
             id_column = self.layout.id_column
@@ -143,24 +157,18 @@ class FileLayout:
         keys, id_column = self.layout.row_keys, self.layout.id_column
         if not keys or not keys.speaker or self._options.group_by or self._options.id_column:
             return False
+        sides = {header_key(keys.describe(row).side) for row in rows}
         if id_column:
+            # Only a bare "id" can be each message's own, and only a chat has an assistant.
             ids = [plain(value) for value in self._columns[id_column]]
-            counts_messages = (
-                header_key(id_column) == "id" or header_key(id_column) not in COLUMNS["id"]
-            )
-            if not (counts_messages and len(set(ids)) == len(ids) and is_chat(rows)):
-                return False
-        if is_chat(rows):
-            return True
-        speakers = [keys.describe(row) for row in rows]
-        sides = {message.side for message in speakers}
-        named = header_key(keys.speaker[0]) in SPEAKER_HEADERS
-        has_ids = any(
-            header_key(name).endswith(("id", "번호")) and content.filled(self._columns[name])
-            for name in self._columns
-            if name not in keys.speaker
-        )
-        return not has_ids and (named or ("" not in sides and len(sides) > 1))
+            is_unique = header_key(id_column) == "id" and len(set(ids)) == len(ids)
+            return is_unique and is_chat(rows) and "assistant" in sides
+        others = (name for name in self._columns if name not in keys.speaker)
+        if any(header_key(name).endswith(("id", "번호")) for name in others) and not is_chat(rows):
+            return False
+        customers = sides & VALUES["customer"].keys()
+        takes_turns = "" not in sides and len(sides) <= 3 and len(customers) == 1 < len(sides)
+        return is_chat(rows) or takes_turns or header_key(keys.speaker[0]) in SPEAKER_HEADERS
 
 
 def _has_a_role(name: str) -> bool:

@@ -46,7 +46,7 @@ class ReadOptions:
         return [name for name in (self.id_column, self.group_by, *self.text_columns) if name]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     name: str
     role: str
@@ -122,7 +122,8 @@ def _row_keys(
     columns: Columns, fields: list[Field], id_column: str | None, grouped: bool
 ) -> MessageKeys | None:
     """The columns that describe each row as a message, unless rows are plainly whole tickets."""
-    keys = message_keys(tuple(name for name in columns if all(name != f.name for f in fields)))
+    sent = {field.name for field in fields}
+    keys = message_keys(tuple(name for name in columns if name not in sent))
     if grouped:
         return keys
     ids = [plain(value) for value in content.filled(columns.get(id_column or "", ()))]
@@ -259,21 +260,16 @@ def _without_twins(fields: list[Field]) -> list[Field]:
         key = header_key(field.name)
         return 1 if "html" in key else -1 if key.endswith("text") or "plain" in key else 0
 
-    def base(field: Field) -> str:
-        return re.sub("html|plain|(?<=.)text$", "", header_key(field.name))
-
-    kept = []
+    forms: dict[str, dict[int, list[Field]]] = {}
     for field in fields:
-        twins = [
-            other
-            for other in fields
-            if base(other) == base(field) and markup(other) != markup(field)
-        ]
-        if all(markup(field) < markup(twin) for twin in twins):
-            kept.append(
-                Field(field.name, field.role, field.label, twins[0].name if twins else None)
-            )
-    return kept
+        base = re.sub("html|plain|(?<=.)text$", "", header_key(field.name))
+        forms.setdefault(base, {}).setdefault(markup(field), []).append(field)
+    kept = {}
+    for twins in forms.values():
+        plainest, *others = (twins[level] for level in sorted(twins))
+        stand_in = others[0][0].name if others else None
+        kept.update({field: replace(field, stand_in=stand_in) for field in plainest})
+    return [kept[field] for field in fields if field in kept]
 
 
 def _position(field: Field) -> int:

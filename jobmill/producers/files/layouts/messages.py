@@ -82,7 +82,12 @@ class MessageKeys:
         return message
 
     def is_note(self, values: Mapping[str, Any]) -> bool:
-        for keys, answer in ((self.is_private, "yes"), (self.is_public, "no"), (self.kind, "")):
+        for keys, answer in (
+            (self.is_private, "yes"),
+            (self.is_public, "no"),
+            (self.kind, ""),
+            (self.speaker, ""),
+        ):
             for key in keys:
                 value = values.get(key)
                 if isinstance(value, str | bool) and _marks_a_note(str(value)[:40], answer):
@@ -219,7 +224,8 @@ def _embedded_list(text: str) -> list[Any] | None:
     """A thread that was written into one cell, as JSON or by Python's `str`."""
     if not (text.startswith("[") and text.endswith("]") and text[1:].lstrip()[:1] in "{]"):
         return None
-    for parse in (Parser().decode, ast.literal_eval):
+    # Python's parser takes a few hundred times the text's size in memory.
+    for parse in (Parser().decode, ast.literal_eval)[: 2 if len(text) < 200_000 else 1]:
         try:
             value = parse(text)
             if not isinstance(value, list) or nests_too_deep(value):

@@ -83,13 +83,13 @@ class Said:
             self._lines.update(lines)
             self._squeezed += "".join(lines)
             self._unindexed.clear()
+        self._budget -= len(self._squeezed)
         squeezed = "".join(line.split())
         if squeezed in self._lines:
             return True
         if len(squeezed) < _SHORT_LINE:
             # "No" is in "Nothing came", but isn't a repeat of it.
             squeezed = "".join(previous.split()) + squeezed
-        self._budget -= len(self._squeezed)
         return len(squeezed) >= _SHORT_LINE and squeezed in self._squeezed
 
 
