@@ -81,3 +81,6 @@ COURIER = "jobmill:courier:"  # hash: the worker that is tending the batch, and 
 SHIPMENT = "jobmill:shipment:"  # hash: its stage, the provider's ids, its share of the budget
 SHIPPED = "jobmill:shipped:"  # set: indexes of its jobs that have no answer yet
 VISITS = "jobmill:visits"  # sorted set: id of a batch with jobs away -> when to tend it next
+
+# By a hash of an HTTP route and an Idempotency-Key. Lives for the server's JOBMILL_RETENTION_DAYS.
+REQUEST = "jobmill:request:"  # string: the request's digest, and the batch or job that it made
