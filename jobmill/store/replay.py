@@ -1,14 +1,16 @@
 """Reading events in order from any position: the archive supplies what the topic has dropped."""
 
 import heapq
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from datetime import UTC, datetime
+from itertools import islice, takewhile
 
 import orjson
 from redis.exceptions import ResponseError
 
-from jobmill.errors import UnavailableError
+from jobmill.errors import InputError, UnavailableError
 from jobmill.store import keys, topic
 from jobmill.store.archive import Archive
 from jobmill.store.connection import LONGEST_BLOCK_SECONDS, Store
@@ -21,6 +23,13 @@ class MissingEventsError(UnavailableError):
     """Events have left the topic, and the archive can't supply them."""
 
 
+class ArchiveUnreadableError(MissingEventsError):
+    """The events may well be in the archive, which this process can't read just now."""
+
+
+OnGap = Callable[[MissingEventsError], None]
+
+
 @dataclass(frozen=True)
 class Extent:
     """What the topic holds."""
@@ -30,6 +39,24 @@ class Extent:
     newest: str
     published: int
     trimmed: int
+
+    def locate(self, start: str) -> tuple[str, int | None]:
+        """The position to read after, and if known how many events come before it."""
+        named = {"start": (START, 0), "oldest": (self.floor, self.trimmed)}
+        named |= {"0": named["start"], "now": (self.newest, self.published)}
+        if start in named:
+            return named[start]
+        if re.fullmatch(r"[0-9]{1,14}-[0-9]{1,19}", start):
+            return "{}-{}".format(*order(start)), None
+        try:
+            moment = datetime.fromisoformat(start)
+        except ValueError:
+            raise InputError(
+                f"Can't start from {start[:80]!r}. Give start, oldest, now, a time such as "
+                "2026-01-31T09:00+09:00, or an event's position."
+            ) from None
+        milliseconds = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+        return just_before(f"{milliseconds}-0") if milliseconds > 0 else START, None
 
 
 def extent(store: Store) -> Extent:
@@ -45,6 +72,10 @@ def extent(store: Store) -> Extent:
         return Extent(START, newest, published, 0)
     floor = just_before(stream["first-entry"][0].decode()) if stream["length"] else newest
     return Extent(floor, newest, published, trimmed)
+
+
+def start_position(store: Store, start: str) -> str:
+    return extent(store).locate(start)[0]
 
 
 def just_before(position: str) -> str:
@@ -65,7 +96,7 @@ class Replay:
         after: str = START,
         *,
         passed: int | None = None,
-        on_gap: Callable[[str], None] | None = None,
+        on_gap: OnGap | None = None,
     ) -> None:
         self.position = after
         self.passed = passed
@@ -73,7 +104,7 @@ class Replay:
         self._store = store
         self._location = archive_location
         self._on_gap = on_gap
-        self._archived: Iterator[Entry | None] | None = None
+        self._archived: _Archived | None = None
 
     def read(self, most: int, block_seconds: float = 0) -> list[Entry]:
         """The next events. If there are none yet, wait for some, two seconds at most."""
@@ -83,28 +114,27 @@ class Replay:
                 # Looking afterwards also catches a trim that came during the read.
                 held = extent(self._store)
                 if order(self.position) >= order(held.floor):
-                    self._pass(entries)
-                    return entries
-                self._archived = self._read_archive(held)
+                    return self._pass(entries)
+                self._archived = _Archived(self._read_archive(), held)
+            if entries := self._archived.take(most):
+                return self._pass(entries)
             archived, self._archived = self._archived, None
-            if entries := _take(archived, most, self._pass):
-                self._archived = archived
-                return entries
+            self._leave_archive(archived)
 
-    def move_to(self, position: str, passed: int | None) -> None:
-        """Go on from where another reader has got to."""
-        while self._archived is not None and order(self.position) < order(position):
-            archived, self._archived = self._archived, None
-            if _take(archived, 1, self._pass):
-                self._archived = archived
+    def skip_to(self, position: str, passed: int) -> None:
+        """Go on from where another reader has got to, without opening the archive again."""
+        while self._archived and order(self.position) < order(position):
+            if not self._pass(self._archived.take(1)):
+                break
         if self.position != position:
             self._archived = None
         self.position, self.passed = position, passed
 
-    def _pass(self, entries: list[Entry]) -> None:
+    def _pass(self, entries: list[Entry]) -> list[Entry]:
         if entries:
             self.position = entries[-1].position
             self.passed = None if self.passed is None else self.passed + len(entries)
+        return entries
 
     def _read_topic(self, most: int, block_seconds: float) -> list[Entry]:
         block = round(min(block_seconds, LONGEST_BLOCK_SECONDS) * 1000) or None
@@ -112,32 +142,29 @@ class Replay:
         found = reply[0][1] if reply else []
         return [Entry(position.decode(), fields.get(b"event", b"")) for position, fields in found]
 
-    def _read_archive(self, held: Extent) -> Iterator[Entry | None]:
-        """The trimmed events. A None asks for those before it to be delivered first."""
-        problem = None
-        try:
-            archive = self._open_archive()
-            if self.passed is None and not _reaches_back(archive, self.position):
-                self.passed = 0
-            for entry in _entries(archive, self.position):
-                if order(entry.position) > order(held.floor):
-                    break
-                yield entry
-        except (OSError, ValueError) as error:
-            problem = (
+    def _read_archive(self) -> Iterator[Entry]:
+        archive = self._open_archive()
+        if self.passed is None and not _reaches_back(archive, self.position):
+            self.passed = 0
+        yield from _entries(archive, self.position)
+
+    def _leave_archive(self, archived: "_Archived") -> None:
+        held = archived.held
+        gap: MissingEventsError | None = None
+        if archived.trouble:
+            gap = ArchiveUnreadableError(
                 f"The events after {self.position} have left the topic, and the archive can't be "
-                f"read: {str(error).rstrip('.')}. Set JOBMILL_ARCHIVE_URL to the workers' archive."
+                f"read: {archived.trouble}. Set JOBMILL_ARCHIVE_URL to the workers' archive."
             )
-        yield None
-        if not problem and self.passed is not None and self.passed < held.trimmed:
-            problem = (
-                f"{held.trimmed - self.passed:,} of the events that have left the topic aren't in "
-                "the archive either. Restore its files from a backup."
+        elif self.passed is not None and self.passed < held.trimmed:
+            gap = MissingEventsError(
+                f"The archive lacks {held.trimmed - self.passed:,} of the events that have left "
+                "the topic. Restore its files from a backup."
             )
-        if problem and self._on_gap is None:
-            raise MissingEventsError(problem)
-        if problem and self._on_gap:
-            self._on_gap(problem)
+        if gap and not self._on_gap:
+            raise gap
+        if gap and self._on_gap:
+            self._on_gap(gap)
         self.position, self.passed = held.floor, held.trimmed
 
     def _open_archive(self) -> Archive:
@@ -151,17 +178,22 @@ class Replay:
         raise OSError(f"it is at {known.location or 'no known place'}, out of reach from here")
 
 
-def _take(
-    archived: Iterator[Entry | None], most: int, count: Callable[[list[Entry]], None]
-) -> list[Entry]:
-    """Up to `most` entries, or none once `archived` has run out."""
-    entries = []
-    for entry in islice(archived, most):
-        if entry is None:
-            break
-        entries.append(entry)
-    count(entries)
-    return entries or list(filter(None, islice(archived, 1)))
+class _Archived:
+    """One pass through the archive, up to where the topic began when the pass did."""
+
+    def __init__(self, entries: Iterator[Entry], held: Extent) -> None:
+        self.held = held
+        self.trouble: str | None = None
+        floor = order(held.floor)
+        self._entries = takewhile(lambda entry: order(entry.position) <= floor, entries)
+
+    def take(self, most: int) -> list[Entry]:
+        entries: list[Entry] = []
+        try:
+            entries.extend(islice(self._entries, most))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            self.trouble = str(error).rstrip(".")
+        return entries
 
 
 def _entries(archive: Archive, after: str) -> Iterator[Entry]:

@@ -6,4 +6,11 @@ from jobmill.workers.duty import Duty
 
 
 def webhook_duties(settings: Settings, store: Store, worker: str) -> list[Duty]:
-    return []
+    """One for each endpoint, so that a dead one holds up no other. Raises `InputError`."""
+    if not settings.webhook_urls:
+        return []
+    from jobmill.workers.webhooks.courier import Courier, Leaving
+    from jobmill.workers.webhooks.endpoints import read_endpoints
+
+    leaving = Leaving()
+    return [Courier(settings, store, endpoint, leaving) for endpoint in read_endpoints(settings)]

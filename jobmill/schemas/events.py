@@ -1,0 +1,148 @@
+"""The topic's events, and choosing among them. docs/schemas/ is generated from these models."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Self, get_args
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field
+
+from jobmill.errors import InputError
+from jobmill.schemas.records import Counts, Result, Usage, check_format
+
+JobEventType = Literal[
+    "jobmill.job.succeeded", "jobmill.job.failed", "jobmill.job.skipped", "jobmill.job.cancelled"
+]
+BatchEventType = Literal["jobmill.batch.finished"]
+TYPES: tuple[str, ...] = get_args(JobEventType) + get_args(BatchEventType)
+
+Names = str | Iterable[str]
+
+
+class BatchFinished(BaseModel):
+    """How a batch ended. An eval's also has `threshold`, `average_score` and `pass`."""
+
+    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
+
+    batch_id: str
+    kind: str
+    name: str
+    model: str | None
+    prompt_version: str | None
+    created_at: datetime
+    finished_at: datetime
+    round: int = Field(description="Rises each time the batch is retried.")
+    counts: Counts
+    usage: Usage
+    threshold: float | None = None
+    average_score: float | None = None
+    passed: bool | None = Field(None, alias="pass")
+    format_version: int
+
+
+class Event(BaseModel):
+    """A CloudEvent from the topic."""
+
+    model_config = ConfigDict(extra="allow")
+
+    specversion: Literal["1.0"]
+    id: str = Field(description="The same on every delivery of this event.")
+    source: str
+    type: str
+    subject: str = Field(description="The id of the job or batch.")
+    time: datetime
+    datacontenttype: Literal["application/json"]
+    data: Result | BatchFinished
+    _position: str = ""
+
+    @property
+    def position(self) -> str:
+        """Its place in the topic. As a subscription's `start`, it gives the events after it."""
+        return self._position
+
+
+class JobEvent(Event):
+    """A job has ended. `data` is its record."""
+
+    type: JobEventType
+    data: Result
+
+
+class BatchFinishedEvent(Event):
+    """A batch's last job has ended."""
+
+    type: BatchEventType
+    data: BatchFinished
+
+
+def as_event(position: str, raw: dict[str, Any]) -> Event:
+    check_format(raw["data"].get("format_version"), f"Event {position}")
+    event = (JobEvent if "job_id" in raw["data"] else BatchFinishedEvent).model_validate(raw)
+    event._position = position
+    return event
+
+
+def json_schemas() -> dict[str, dict[str, Any]]:
+    """By file name."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    models = {"job-event.json": JobEvent, "batch-finished-event.json": BatchFinishedEvent}
+    return {name: dialect | model.model_json_schema() for name, model in models.items()}
+
+
+@dataclass(frozen=True)
+class EventFilter:
+    """An event must fit each part, and fits an empty part."""
+
+    kinds: frozenset[str] = frozenset()
+    batches: frozenset[str] = frozenset()
+    types: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, kinds: Names = (), batches: Names = (), types: Names = ()) -> Self:
+        """A text may list several, with commas. A type may be cut short: `failed`, `job`."""
+        return cls(
+            _checked(kinds, r"\w{1,50}", "a job kind, such as summarize"),
+            _checked(batches, r"b-\d{8}-[0-9a-f]+|j-[0-9a-f]+", "the id of a batch or single job"),
+            frozenset(full for name in _split(types) for full in _types_called(name)),
+        )
+
+    def __str__(self) -> str:
+        parts = {"kind": self.kinds, "batch": self.batches, "type": self.types}
+        return " ".join(f"{part}={','.join(sorted(v))}" for part, v in parts.items() if v)
+
+    def parse(self, stored: bytes) -> dict[str, Any] | None:
+        """The event, unless it doesn't fit or is something that another program wrote."""
+        try:
+            event: dict[str, Any] = orjson.loads(stored)
+            data = event["data"]
+            values = event["id"], event["type"], data["kind"], data["batch_id"]
+        except (ValueError, KeyError, TypeError):
+            return None
+        if not all(isinstance(value, str) for value in values):
+            return None
+        parts = zip(values[1:], (self.types, self.kinds, self.batches), strict=True)
+        return event if all(value in wanted for value, wanted in parts if wanted) else None
+
+
+def _split(names: Names) -> list[str]:
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in given):
+        raise InputError("A filter is a text or a list of texts. For a batch, pass its `id`.")
+    return [part.strip() for name in given for part in name.split(",")]
+
+
+def _checked(names: Names, pattern: str, what: str) -> frozenset[str]:
+    found = _split(names)
+    for name in found:
+        if not re.fullmatch(pattern, name):
+            raise InputError(f"Can't filter by {name[:80]!r}. Give {what}.")
+    return frozenset(found)
+
+
+def _types_called(name: str) -> list[str]:
+    if found := [full for full in TYPES if f".{name.removesuffix('.*')}." in f".{full}."]:
+        return found
+    choices = ", ".join(full.removeprefix("jobmill.") for full in TYPES)
+    raise InputError(f"There is no event type {name[:80]!r}. Choose from {choices}.")

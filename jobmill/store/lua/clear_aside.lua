@@ -1,0 +1,13 @@
+#!lua flags=allow-oom
+-- Gives a group's set-aside events a fresh start, or drops them.
+--
+-- args: group, discard
+-- returns: how many there were
+--@include group
+
+local positions = redis.call('ZRANGE', group.aside, 0, -1)
+for _, position in ipairs(positions) do
+  if args.discard then forget(position) else schedule(position, {failures = 0}, now) end
+end
+redis.call('DEL', group.aside)
+return #positions
