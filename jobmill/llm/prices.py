@@ -15,6 +15,11 @@ def price_of(model: str, settings: Settings) -> Price | None:
     return _listed_price(model)
 
 
+def half_price(price: Price | None) -> Price | None:
+    """What the Batch API charges."""
+    return price and (price[0] / 2, price[1] / 2)
+
+
 def cost_nanos(price: Price, input_tokens: int, output_tokens: int) -> int:
     """In billionths of a dollar."""
     return round((input_tokens * price[0] + output_tokens * price[1]) * 1000)

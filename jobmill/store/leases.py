@@ -31,6 +31,8 @@ class ClaimedJob:
     digest: str
     crashes: int
     cached: bytes
+    answers: bytes = b""
+    """What the provider's Batch API has said to it so far."""
 
 
 @dataclass(slots=True)
@@ -58,6 +60,8 @@ class Ending:
     delay_seconds: float = 0
     pause: tuple[str, str] | None = None
     """A code and a message."""
+    request: bytes = b""
+    """For the provider's Batch API. The job is away until that has answered."""
 
     def as_args(self) -> dict[str, Any]:
         args: dict[str, Any] = {
@@ -74,6 +78,8 @@ class Ending:
             args["session"] = {"fields": fields, "turn": self.session.turn}
         if self.status == "returned":
             args["delay_ms"] = round(self.delay_seconds * 1000)
+        if self.request:
+            args["files"] = True
         if self.pause:
             args["pause"] = {"code": self.pause[0], "message": self.pause[1]}
         return args
@@ -107,7 +113,7 @@ class Leases:
 
     def claim(self, token: str, batch_id: str, model: str, room: int) -> Claim | Outcome:
         args = {"token": token, "batch": batch_id, "model": model, "request": secrets.token_hex(8)}
-        outcome, *claimed = self._run("claim", **args, room=room)
+        outcome, *claimed = self._run("claim", **args, room=room, cache_ms=self._cache_ms)
         if not claimed:
             return Outcome(outcome.decode())
         batch, session, *jobs = claimed
@@ -117,17 +123,17 @@ class Leases:
             decode_hash(batch),
             decode_hash(session),
             [
-                ClaimedJob(index.decode(), *decode_input(stored), int(crashes), cached)
-                for index, crashes, stored, cached in jobs
+                ClaimedJob(index.decode(), *decode_input(stored), int(crashes), *rest)
+                for index, crashes, stored, *rest in jobs
             ],
         )
 
     def commit(self, endings: Sequence[Ending]) -> list[Outcome]:
         outcomes = self._run(
             "commit",
-            *(part for ending in endings for part in (ending.record, ending.cache_entry)),
+            *(part for e in endings for part in (e.record or e.request, e.cache_entry)),
             endings=[ending.as_args() for ending in endings],
-            cache_ms=round(self.cache_seconds * 1000),
+            cache_ms=self._cache_ms,
         )
         return [Outcome(outcome.decode()) for outcome in outcomes]
 
@@ -153,6 +159,10 @@ class Leases:
             retention_ms=round(retention_seconds * 1000),
         )
         return Swept(reaped, resent, bool(more))
+
+    @property
+    def _cache_ms(self) -> int:
+        return round(self.cache_seconds * 1000)
 
     def _run(self, script: str, *bulk: bytes, **args: Any) -> Any:
         lease_ms = round(self.lease_seconds * 1000)

@@ -27,7 +27,11 @@ class Budget:
         if outcome is Outcome.STALE:
             raise JobDeferred
         if outcome is Outcome.EXHAUSTED:
-            raise BatchBlocked(
-                "budget_reached",
-                "The budget is reached: one more call could pass it. Give a higher --budget.",
-            )
+            raise budget_reached()
+
+
+def budget_reached() -> BatchBlocked:
+    return BatchBlocked(
+        "budget_reached",
+        "The budget is reached: one more call could pass it. Give a higher --budget.",
+    )

@@ -1,6 +1,7 @@
 """Runs one claimed job through its handler, and words whatever happens as an ending."""
 
 import logging
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from jobmill.store.batches import job_id
 from jobmill.store.leases import Claim, ClaimedJob, Ending
 from jobmill.workers.handler import Job, Kind, Success
 from jobmill.workers.logs import log
+from jobmill.workers.provider_batch.replay import ReplayingModel, RequestFiled
 
 
 class Execution:
@@ -34,6 +36,10 @@ class Execution:
             return self._fail(failure.code, str(failure), failure.fields)
         except JobDeferred as deferred:
             return self.hand_back(deferred.seconds)
+        except RequestFiled as filed:
+            ending = self.hand_back()
+            ending.request = filed.request
+            return ending
         except BatchBlocked as blocked:
             log(logging.WARNING, "pausing batch", job_id=self.id, code=blocked.code)
             return self.hand_back(pause=(blocked.code, str(blocked)))
@@ -79,15 +85,23 @@ class Execution:
                 "summary": [],
                 "error": None,
                 **fields,
-                "usage": {
-                    "input_tokens": model.input_tokens,
-                    "output_tokens": model.output_tokens,
-                    "cost_usd": model.cost_nanos / NANOS_PER_USD if model.is_priced else None,
-                },
+                "usage": self._usage(ending.counters),
                 "attempts": 1 + self.job.crashes + model.retries,
             }
         )
         return ending
+
+    def _usage(self, spent: dict[str, int]) -> dict[str, Any]:
+        if isinstance(self.model, ReplayingModel):
+            # The batch counted these as they arrived, so they join the record alone.
+            spent = Counter(spent)
+            for answer in self.model.answers:
+                spent.update(answer.counters)
+        return {
+            "input_tokens": spent.get("input_tokens", 0),
+            "output_tokens": spent.get("output_tokens", 0),
+            "cost_usd": None if "unpriced" in spent else spent.get("cost_nanos", 0) / NANOS_PER_USD,
+        }
 
     def _ending(self, status: Any) -> Ending:
         model, counters = self.model, {}

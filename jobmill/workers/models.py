@@ -1,10 +1,11 @@
 """Gives each claimed job its way to the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import orjson
 
+from jobmill.llm.batch_rows import decode_answers
 from jobmill.llm.calls import Calls, JobModel
 from jobmill.llm.endpoint import Endpoint
 from jobmill.llm.gate import Gate
@@ -15,6 +16,7 @@ from jobmill.settings import Settings
 from jobmill.store import pace
 from jobmill.store.leases import Claim, ClaimedJob, Leases
 from jobmill.workers.budget import Budget
+from jobmill.workers.provider_batch.replay import ReplayingModel
 
 
 class Models:
@@ -29,16 +31,23 @@ class Models:
         is_free = self.calls.provider.endpoint.is_local
         return (0, 0) if is_free else price_of(model, self.calls.settings)
 
+    def price_of_batch(self, batch: Mapping[str, str]) -> Price | None:
+        return self._prices(batch)(batch["model"])
+
     def for_job(self, claim: Claim, job: ClaimedJob) -> JobModel:
         has_budget = "budget" in claim.batch
         reserve = partial(self._budget.reserve, claim, job.index) if has_budget else None
-        return JobModel(
-            self.calls, claim.batch_id, claim.batch["model"], self._prices(claim), reserve
-        )
+        parts = self.calls, claim.batch_id, claim.batch["model"], self._prices(claim.batch), reserve
+        if "provider_batch" not in claim.batch:
+            return JobModel(*parts)
+        model = ReplayingModel(*parts)
+        model.answers = decode_answers(job.answers)
+        model.may_file = claim.batch["provider_batch"] == "1"
+        return model
 
-    def _prices(self, claim: Claim) -> Callable[[str], Price | None]:
+    def _prices(self, batch: Mapping[str, str]) -> Callable[[str], Price | None]:
         """A price that the producer set for the batch's model comes before this worker's."""
-        if "price" not in claim.batch:
+        if "price" not in batch:
             return self.price_of
-        price = tuple(orjson.loads(claim.batch["price"]))
-        return lambda model: price if model == claim.batch["model"] else self.price_of(model)
+        price = tuple(orjson.loads(batch["price"]))
+        return lambda model: price if model == batch["model"] else self.price_of(model)

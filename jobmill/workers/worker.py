@@ -29,6 +29,7 @@ from jobmill.workers.kinds import load_kind
 from jobmill.workers.logs import configure_logs, log
 from jobmill.workers.models import Models
 from jobmill.workers.plugins import load_plugins
+from jobmill.workers.provider_batch.courier import Courier
 from jobmill.workers.runner import Runner
 from jobmill.workers.sweeper import SECONDS_PER_DAY, Sweeper
 from jobmill.workers.webhooks import webhook_duties
@@ -63,6 +64,9 @@ class Worker:
             *webhook_duties(settings, store, self._id),
             Heartbeat(leases, self._runner, self._advert),
         ]
+        if "summarize" in kinds and not self._endpoint.is_local:
+            courier = Courier(settings, self._endpoint, leases, self._models.price_of_batch)
+            self._duties.insert(0, courier)
         self._app = make_app(redis_url, kinds, self._runner.take, self._duties)
         self._is_stopping = threading.Lock()
         leases.heartbeat(self._advert(), [])

@@ -2,8 +2,9 @@
 -- Leases a slice's jobs to a worker, as many as it has room for, and hands back the rest.
 -- The slice's token is the fencing token: a job that is handed back gets a new one.
 --
--- args: token, batch, worker, request (the same on a replay), room, model, lease_ms
--- returns: {'claimed', batch hash, session hash, {index, crashes, input, cached result}...}
+-- args: token, batch, worker, request (the same on a replay), room, model, lease_ms, cache_ms
+-- returns: {'claimed', batch hash, session hash,
+--           {index, crashes, input, cached result, and any answers from the Batch API}...}
 --          | {'handed_back'} | {'stale'} | {'newer_format'}
 --@include ending
 
@@ -20,11 +21,17 @@ if not batch then return {problem == 'newer_format' and problem or 'stale'} end
 if not batch.model then set(batch, 'model', args.model) end
 
 -- Returns a cached result, or false. Of a batch's identical jobs one leads, and the others
--- follow once its result is cached.
+-- follow once its result is cached: a 'follower' asks again shortly, one that is 'away' is woken.
 local function consult_cache(index, input)
-  local digest = batch.cache == 'use' and string.match(input, '^[^\n]*\n([^\n]+)')
+  local digest = batch.cache == 'use' and args.cache_ms ~= 0
+    and string.match(input, '^[^\n]*\n([^\n]+)')
   if not digest then return false end
   local key = '$CACHE' .. batch.model .. ':' .. digest
+  if batch.provider_batch then
+    if not is_replay and follows_leader(batch, index, digest) then return false, 'away' end
+    local found = redis.call('GET', key)
+    return found and string.sub(found, 1, 1) == '{' and found
+  end
   local marker = batch.id .. ' ' .. args.token .. ' ' .. index
   local found = redis.call('SET', key, marker, 'NX', 'GET', 'PX', HOUR_MS)
   if not found or found == marker then return false end
@@ -44,10 +51,12 @@ for _, index in ipairs(redis.call('SMEMBERS', jobs_key)) do
   if input then cached, follower = consult_cache(index, input) end
   if input and (is_replay or not follower) then
     local crashes = batch.crashed and redis.call('HGET', '$CRASHES' .. batch.id, index) or 0
-    jobs[#jobs + 1] = {index, crashes, input, cached or ''}
+    local answers = batch.provider_batch and redis.call('HGET', '$ANSWERS' .. batch.id, index)
+    jobs[#jobs + 1] = {index, crashes, input, cached or '', answers or nil}
   else
     redis.call('SREM', jobs_key, index)
-    hand_back(batch, index, follower and FOLLOWER_DELAY_MS or 0)
+    if follower == 'follower' then hand_back(batch, index, FOLLOWER_DELAY_MS) end
+    if not follower then put_back(batch, index) end
   end
 end
 

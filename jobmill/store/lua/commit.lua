@@ -3,8 +3,9 @@
 -- but hasn't been swept still counts. Result, session, counters and event go in together.
 --
 -- args: worker, cache_ms, and endings, each with token, index, status, counters and optionally
---       digest, session {fields, turn}, or for the status 'returned', delay_ms and pause
--- bulk: for each ending its record, then its cache entry
+--       digest, session {fields, turn}, or for the status 'returned', delay_ms, pause and
+--       files (it has a request for the provider's Batch API)
+-- bulk: for each ending its record or its request, then its cache entry
 -- returns: for each ending, 'committed' | 'stale' | 'newer_format'
 -- events: job.<status> for each job that ends, and batch.finished after a batch's last
 --@include chores
@@ -38,6 +39,8 @@ local function apply(batch, ending, record, cache_entry)
     end
   elseif batch.state == 'cancelling' then
     end_job_unrun(batch, ending.index, 'cancelled', 'null', 0)
+  elseif ending.files then
+    file_request(batch, ending.index, record)
   else
     hand_back(batch, ending.index, ending.delay_ms)
     if ending.pause then pause(batch, ending.pause.code, ending.pause.message) end

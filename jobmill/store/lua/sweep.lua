@@ -41,7 +41,7 @@ local function reap(batch, token, alone)
       end_job_unrun(batch, index, 'failed', CRASHED, crashes)
     else
       redis.call('HSET', '$CRASHES' .. batch.id, index, crashes)
-      hand_back(batch, index, 0)
+      put_back(batch, index)
     end
     reaped = reaped + 1
   end

@@ -2,11 +2,11 @@
 
 local TEXTS = {
   'kind', 'model', 'state', 'sealed', 'single', 'session', 'blocked', 'rotating', 'cache',
-  'crashed', 'was_cancelled', 'budget',
+  'crashed', 'was_cancelled', 'budget', 'provider_batch',
 }
 local NUMBERS = {
   'format_version', 'created_at', 'round', 'total', 'dispatched', 'running', 'retry_left',
-  'succeeded', 'failed', 'skipped', 'cancelled',
+  'succeeded', 'failed', 'skipped', 'cancelled', 'shipments',
 }
 local FIELDS = {unpack(TEXTS)}
 for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end

@@ -5,6 +5,10 @@
 local CHORE_STEP = 500
 
 local function cancel_step(batch)
+  if batch.provider_batch then
+    recall_filed(batch, CHORE_STEP)
+    recall_followers(batch, '-inf', '+inf', CHORE_STEP)
+  end
   local indexes = take_jobs(batch, CHORE_STEP, '+inf')
   for _, index in ipairs(indexes) do end_job_unrun(batch, index, 'cancelled', 'null', 0) end
   return #indexes == CHORE_STEP

@@ -1,10 +1,12 @@
 -- Filling Celery's queues. Doing it inside the script that makes work ready means that no
 -- crash can fall between the two, and that producers need no Celery.
 --@include batch
+--@include away
 
 local MAX_SLICE = 32
 local WINDOW_PER_WORKER = 6
 local SHORT_ROTATION = 16
+local MOST_FILED = 100000  -- Two full files. A filed request is a second copy of its text.
 
 -- A task in Celery's message protocol 2, as its Redis transport stores it.
 local function celery_message(token, batch, indexes, urgent)
@@ -36,6 +38,11 @@ local function take_jobs(batch, most, due)
 end
 
 local function has_due_jobs(batch)
+  if batch.provider_batch then
+    -- An answer is paid for, so like a call in flight it outlasts a pause or a cancel.
+    if redis.call('EXISTS', '$ANSWERED' .. batch.id) == 1 then return true end
+    if redis.call('LLEN', '$FILED' .. batch.id) >= MOST_FILED then return false end
+  end
   if batch.state ~= 'running' or batch.blocked then return false end
   if batch.dispatched < batch.total then return true end
   local due = redis.call('ZRANGE', '$WAITING' .. batch.id, 0, 0, 'WITHSCORES')[2]
@@ -55,7 +62,8 @@ local function send_slice(batch, urgent)
     MAX_SLICE,
     tonumber(redis.call('GET', '$SLICE_SIZE' .. batch.kind) or MAX_SLICE),
     math.ceil(batch.total / (2 * fleet_size(batch.kind))))
-  local indexes = take_jobs(batch, size, now)
+  local indexes = batch.provider_batch and redis.call('LPOP', '$ANSWERED' .. batch.id, size)
+    or take_jobs(batch, size, now)
   local token = redis.call('INCR', '$LAST_TOKEN')
   local message = celery_message(token, batch, indexes, urgent)
   redis.call('HSET', '$SLICE' .. token, 'batch', batch.id, 'message', message)
@@ -110,6 +118,15 @@ local function hand_back(batch, index, delay)
   redis.call('ZADD', '$WAITING' .. batch.id, delay > 0 and now + delay or index, index)
 end
 
+-- For a job that its slice never saw through.
+local function put_back(batch, index)
+  if batch.provider_batch and redis.call('HEXISTS', '$ANSWERS' .. batch.id, index) == 1 then
+    redis.call('LPUSH', '$ANSWERED' .. batch.id, index)
+  else
+    hand_back(batch, index, 0)
+  end
+end
+
 local function drop_slice(batch, token)
   redis.call('DEL', '$SLICE' .. token, '$SLICE_JOBS' .. token)
   redis.call('ZREM', '$UNCLAIMED' .. batch.kind, token)
@@ -118,7 +135,7 @@ end
 
 local function dissolve_slice(batch, token)
   for _, index in ipairs(redis.call('SMEMBERS', '$SLICE_JOBS' .. token)) do
-    hand_back(batch, index, 0)
+    put_back(batch, index)
   end
   drop_slice(batch, token)
 end

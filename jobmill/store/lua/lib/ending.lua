@@ -20,6 +20,7 @@ local function end_job(batch, index, status, record)
     redis.call('HDEL', '$INPUTS' .. batch.id, index)
   end
   if batch.crashed then redis.call('HDEL', '$CRASHES' .. batch.id, index) end
+  if batch.provider_batch then forget_answers(batch, index) end
   count(batch, status, 1)
   publish(batch, 'job.' .. status, id, record)
 end
@@ -71,6 +72,7 @@ local function finish(batch)
   redis.call('ZADD', '$FINISHED', now, batch.id)
   redis.call('SREM', '$CHORES', batch.id)
   if batch.session then release_next_turn(batch) end
+  if batch.provider_batch then forget_courier(batch) end
   wake_waiters(batch)
 end
 
@@ -79,7 +81,7 @@ local function settle(batch)
   save_counters(batch)
   local ended = batch.succeeded + batch.failed + batch.skipped + batch.cancelled
   if batch.state ~= 'finished' and batch.sealed and ended == batch.total
-      and batch.retry_left == 0 then
+      and batch.retry_left == 0 and batch.shipments == 0 then
     finish(batch)
   elseif batch.state == 'paused' and batch.running == 0 then
     wake_waiters(batch)

@@ -1,0 +1,123 @@
+"""The Files and Batches endpoints, one attempt a call, with errors in jobmill's own classes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import IO, Any, cast
+
+import httpx2
+import openai
+from openai.types import Batch
+
+from jobmill.errors import BatchBlocked, JobFailed
+from jobmill.llm.batch_rows import WITHOUT_BATCH_API, endpoint_path
+from jobmill.llm.endpoint import Endpoint
+from jobmill.llm.failures import Throttled, Transient, classify
+
+CLOCK_SKEW_SECONDS = 86_400
+
+
+class NotThere(BatchBlocked):
+    """The provider has no such file, batch or endpoint."""
+
+
+class BatchApi:
+    """Blocks, so it belongs in a thread of its own. Raises `Transient` or `BatchBlocked`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    def upload(self, name: str, content: IO[bytes]) -> str:
+        with self._calling():
+            file = (name, content, "application/jsonl")
+            return self._id_of(self._client.files.create(file=file, purpose="batch"))
+
+    def create(self, input_file: str, metadata: dict[str, str]) -> str:
+        with self._calling():
+            created = self._client.batches.create(
+                input_file_id=input_file,
+                endpoint=cast(Any, endpoint_path(self.endpoint.api)),
+                completion_window="24h",
+                metadata=metadata,
+            )
+            return self._id_of(created)
+
+    def find_batch(self, input_file: str, since: float) -> str | None:
+        """The batch that was made from this file, if one was."""
+        with suppress(NotThere), self._calling():
+            for batch in self._client.batches.list(limit=100):
+                if batch.input_file_id == input_file:
+                    return batch.id
+                if batch.created_at < since - CLOCK_SKEW_SECONDS:
+                    break
+        return None
+
+    def find_files(self, name: str) -> list[str]:
+        with suppress(NotThere), self._calling():
+            listed = self._client.files.list(purpose="batch")
+            return [file.id for file in listed if file.filename == name]
+        return []
+
+    def retrieve(self, remote_id: str) -> Batch:
+        missing = (
+            f"The provider doesn't know its batch {remote_id}. Give the workers the key that "
+            "created it, or cancel."
+        )
+        with self._calling(missing):
+            return self._client.batches.retrieve(remote_id)
+
+    def cancel(self, remote_id: str) -> None:
+        # It refuses a batch that has just ended.
+        with self._calling(), suppress(openai.ConflictError, openai.BadRequestError):
+            self._client.batches.cancel(remote_id)
+
+    def download(self, file_id: str, target: IO[bytes]) -> None:
+        with self._calling(), self._client.files.with_streaming_response.content(file_id) as reply:
+            target.writelines(reply.iter_bytes())
+
+    def delete(self, file_id: str) -> None:
+        with suppress(NotThere), self._calling():
+            self._client.files.delete(file_id)
+
+    @cached_property
+    def _client(self) -> openai.OpenAI:
+        return openai.OpenAI(
+            base_url=self.endpoint.base_url,
+            api_key=self.endpoint.api_key or "not-needed",
+            max_retries=0,
+            timeout=httpx2.Timeout(self.endpoint.timeout_seconds, connect=10),
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def _id_of(self, created: object) -> str:
+        found = getattr(created, "id", None)
+        if not found or not isinstance(found, str):
+            raise self._no_batch_api("its reply had no id")
+        return found
+
+    def _no_batch_api(self, sign: str) -> NotThere:
+        message = f"{self.endpoint.label} has no Batch API ({sign}). {WITHOUT_BATCH_API}"
+        return NotThere("no_batch_api", message)
+
+    @contextmanager
+    def _calling(self, if_missing: str = "") -> Iterator[None]:
+        try:
+            yield
+        except openai.APIStatusError as error:
+            status = error.status_code
+            if status == 404 and if_missing:
+                raise NotThere("provider_batch_lost", if_missing) from None
+            if status in (404, 405, 501):
+                raise self._no_batch_api(f"HTTP {status}") from None
+            failure = classify(status, error.body, error.response.headers, self.endpoint.api_key)
+            if isinstance(failure, Throttled):
+                failure = Transient("rate_limited", "It throttles its Batch API (HTTP 429).")
+            elif status == 413:
+                advice = "The provider refused a file's size. Lower JOBMILL_PROVIDER_BATCH_ROWS."
+                failure = BatchBlocked("rejected", advice)
+            elif isinstance(failure, JobFailed):
+                failure = BatchBlocked("rejected", f"{failure} {WITHOUT_BATCH_API}")
+            raise failure from None
+        except (openai.APIConnectionError, httpx2.TransportError):
+            message = f"The connection to {self.endpoint.label} failed."
+            raise Transient("connection_error", message) from None
