@@ -53,6 +53,7 @@ class Settings(BaseSettings):
     backoff_seconds: Positive = 0.5
     call_timeout_seconds: Positive | None = None
     provider_batch_poll_seconds: Positive = 30
+    provider_batch_rows: int = Field(50_000, ge=1, le=50_000)
 
     lease_seconds: float = Field(5, ge=0.5, le=3600)
     grace_seconds: NotNegative = 25
@@ -66,6 +67,11 @@ class Settings(BaseSettings):
 
     webhook_urls: CommaList = Field([], repr=False)
     webhook_secret: SecretStr | None = None
+    webhook_types: CommaList = []
+    webhook_retry_seconds: Annotated[list[Positive], NoDecode] = Field(
+        [5, 30, 120, 600, 1800, 3600, 7200, 14400, 28800, 28800], min_length=1
+    )
+    webhook_timeout_seconds: Positive = 15
     api_token: SecretStr | None = None
 
     @classmethod
@@ -98,7 +104,7 @@ class Settings(BaseSettings):
             if isinstance(value, SecretStr):
                 value = value.get_secret_value()
             elif isinstance(value, list):
-                value = ",".join(value)
+                value = ",".join(map(str, value))
             environment[self.variable(field)] = "" if value is None else str(value)
         return environment
 
@@ -106,7 +112,9 @@ class Settings(BaseSettings):
     def archive_location(self) -> str:
         return self.archive_url or str(self.data_dir.expanduser().absolute() / "archive")
 
-    @field_validator("plugins", "webhook_urls", mode="before")
+    @field_validator(
+        "plugins", "webhook_urls", "webhook_types", "webhook_retry_seconds", mode="before"
+    )
     @classmethod
     def _split_commas(cls, value: object) -> object:
         if isinstance(value, str):

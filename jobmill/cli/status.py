@@ -30,6 +30,8 @@ def show_batch(status: BatchStatus, as_json: bool) -> None:
         return
     show(f"{status.id}: {status.kind} {status.name}".strip())
     show(f"State: {_state(status)}, {status.counts.ended:,} ended and {status.running:,} running.")
+    if status.at_provider:
+        show(f"Waiting for the provider's Batch API: {plural(status.at_provider, 'job')}.")
     if status.pause_reason:
         show(f"Reason: {status.pause_reason.message}")
     show(f"Model: {status.model or 'not chosen yet'}")

@@ -101,6 +101,8 @@ def _progress(batch: Batch) -> Iterator[tuple[BatchStatus, str]]:
         rate = (counts.ended - samples[0][1]) / max(now - samples[0][0], 0.001)
         left = timedelta(seconds=round((counts.total - counts.ended) / rate)) if rate > 0 else "?"
         done = f"{counts.ended:,}/{counts.total:,} done, {counts.failed:,} failed"
+        if status.at_provider:
+            done += f", {status.at_provider:,} at the provider's Batch API"
         yield status, f"{done}, {max(rate, 0):,.1f}/s, {left} left"
 
 

@@ -85,6 +85,8 @@ class BatchStatus(BaseModel):
     prompt_version: str | None
     counts: Counts
     running: int
+    at_provider: int
+    """Jobs that wait for the provider's Batch API."""
     usage: Usage
     budget_usd: float | None
     pause_reason: Problem | None

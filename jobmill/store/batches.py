@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import orjson
 
-from jobmill.errors import InputError, JobmillError, NotFoundError
+from jobmill.errors import InputError, JobmillError, NotFoundError, RedisFullError
 from jobmill.schemas.records import (
     NANOS_PER_USD,
     BatchStatus,
@@ -153,6 +154,7 @@ def read_status(store: Store, batch_id: str) -> BatchStatus:
         prompt_version=fields.get("prompt_version"),
         counts=Counts(**{name: number(name) for name in Counts.model_fields}),
         running=number("running"),
+        at_provider=number("away"),
         usage=Usage(
             input_tokens=number("input_tokens"),
             output_tokens=number("output_tokens"),
@@ -207,11 +209,15 @@ def count_unfinished(store: Store) -> int:
     return int(store.redis.zcard(keys.UNFINISHED))
 
 
-def await_settling(store: Store, batch_id: str, seconds: float) -> bool:
+def await_settling(store: Store, batch_id: str, seconds: float) -> None:
     """Block until the batch is finished or at rest in a pause, for a short while at most."""
     # Moving the list's one entry onto itself wakes every waiter and consumes nothing.
     key = keys.SETTLED + batch_id
-    return bool(store.redis.blmove(key, key, min(max(seconds, 0.01), LONGEST_BLOCK_SECONDS)))
+    seconds = min(max(seconds, 0.01), LONGEST_BLOCK_SECONDS)
+    try:
+        store.redis.blmove(key, key, seconds)
+    except RedisFullError:
+        time.sleep(seconds)
 
 
 def pause(store: Store, batch_id: str, code: str, message: str) -> None:

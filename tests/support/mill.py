@@ -21,7 +21,9 @@ SETTING_PREFIXES = ("JOBMILL_", "OPENAI_", "MODEL_NAME")
 
 def bare_environment():
     """The developer's environment, without their own Redis, key or model."""
-    return {k: v for k, v in os.environ.items() if not k.startswith(SETTING_PREFIXES)}
+    # Compiling the same modules in each of a hundred processes would double the tests' time.
+    dropped = (*SETTING_PREFIXES, "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
 
 
 class Mill:
