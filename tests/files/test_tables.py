@@ -3,7 +3,6 @@
 import pytest
 
 from jobmill.errors import InputError
-from jobmill.producers.files.formats import delimited
 from jobmill.producers.files.records import read_records
 
 TWO = [{"id": "007", "text": "Late, again"}, {"id": "8", "text": "4.50"}]
@@ -146,9 +145,8 @@ def test_large_cells_and_the_ticket_limit(file, read):
     assert "line 50003" in got.problems[1]
 
 
-def test_a_line_over_the_limit_fails_alone(file, read, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_ROW_CHARACTERS", 1000)
-    got = read(file(f"id,text\n1,{'x' * 5000}\n2,fine\n"))
+def test_a_line_over_the_limit_fails_alone(file, read):
+    got = read(file(f"id,text\n1,{'x' * 17_000_000}\n2,fine\n"))
     assert (got.ids, got.texts) == (["1", "2"], ["", "fine"])
     assert "line 2: it is longer" in got.problems[0]
 

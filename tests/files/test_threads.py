@@ -158,6 +158,7 @@ def test_grouping(file, read):
 
 def test_a_private_row_stays_private_without_grouping(file, read):
     assert "INTERNAL" not in "".join(read(file(MESSAGES)).texts)
+    assert read(file("id,subject,body,public\n1,Jam,INTERNAL,false\n")).text == "Subject: Jam"
     assert read(file("id,type,text\n1,note,INTERNAL\n2,Internal error,It broke\n")).texts == [
         "",
         "It broke",

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from jobmill.errors import InputError
+from jobmill.producers.files.limits import MAX_ROW_CHARACTERS
 from jobmill.producers.files.notices import Notices, printable
 from jobmill.producers.files.sources import Source
 
@@ -40,6 +41,8 @@ class Text:
     source: Source
     encoding: str
     damaged: bool
+    short_lines: bool = False
+    """No line comes near the limit on a row's size."""
 
     @contextmanager
     def open(self) -> Iterator[io.TextIOWrapper]:
@@ -51,6 +54,12 @@ class Text:
         finally:
             if not stream.closed:
                 stream.detach()
+
+    @contextmanager
+    def lines(self) -> Iterator[Iterator[str]]:
+        """A line over the limit comes cut, still longer than the limit, and is never held whole."""
+        with self.open() as stream:
+            yield stream if self.short_lines else _bounded_lines(stream)
 
     def head(self, characters: int) -> str:
         with self.open() as stream:
@@ -118,14 +127,24 @@ def _wide_encoding(head: bytes) -> str | None:
 
 def _scan(source: Source, encoding: str) -> Text:
     decoder = codecs.getincrementaldecoder(encoding)()
+    short_lines = True
     source.data.seek(0)
     try:
         for chunk in iter(partial(source.data.read, _CHUNK), b""):
-            decoder.decode(chunk)
+            short_lines &= "\n" in decoder.decode(chunk) or len(chunk) < _CHUNK
         decoder.decode(b"", final=True)
     except UnicodeError:
         return Text(source, encoding, damaged=True)
-    return Text(source, encoding, damaged=False)
+    return Text(source, encoding, damaged=False, short_lines=short_lines)
+
+
+def _bounded_lines(stream: io.TextIOWrapper) -> Iterator[str]:
+    read = partial(stream.readline, MAX_ROW_CHARACTERS + 1)
+    for line in iter(read, ""):
+        rest = line
+        while len(rest) > MAX_ROW_CHARACTERS and rest[-1] not in "\r\n":
+            rest = read()
+        yield line
 
 
 def _legacy_encoding(source: Source) -> str | None:

@@ -8,8 +8,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import IO
 
 from jobmill.producers.files.limits import MAX_LINES_IN_A_CELL, MAX_ROW_CHARACTERS
 from jobmill.producers.files.notices import line_range
@@ -30,16 +28,6 @@ class Dialect:
     separator: str
     padded: bool = False
     """Spaces follow each separator, so a quote after them still opens a cell."""
-
-
-def bounded_lines(stream: IO[str]) -> Iterator[str]:
-    """A line over the limit comes cut, still longer than the limit, and is never held whole."""
-    read = partial(stream.readline, MAX_ROW_CHARACTERS + 1)
-    for line in iter(read, ""):
-        rest = line
-        while len(rest) > MAX_ROW_CHARACTERS and rest[-1] not in "\r\n":
-            rest = read()
-        yield line
 
 
 def looks_like_id(cell: str) -> bool:
@@ -104,13 +92,13 @@ class Splitter:
                 if end >= 0:
                     end += 2
                     continue
-                parts.append(line[start:])
                 first_spanning = first_spanning or place
-                size += len(line)
-                too_long = size > MAX_ROW_CHARACTERS or len(parts) > MAX_LINES_IN_A_CELL
-                if too_long or not (line := self._next_line()):
+                parts.append(line[start:])
+                before = len(taken)
+                if (size := self._take_to_quote(taken, size)) < 0:
                     return self._mend(taken, cells, *place)
-                taken.append(line)
+                parts += taken[before:-1]
+                line = taken[-1]
                 start = end = 0
             cell = "".join([*parts, line[start:end]]) if parts else line[start:end]
             cells.append(cell.replace('""', '"') if '"' in cell else cell)
@@ -135,6 +123,17 @@ class Splitter:
                     "If they are, remove the stray quotes."
                 )
         return cells, None
+
+    def _take_to_quote(self, taken: list[str], size: int) -> int:
+        """Take lines up to one with a quote. Returns the new size, or -1 if none comes in time."""
+        for line in iter(self._next_line, "") if self._put_back else self._lines:
+            taken.append(line)
+            size += len(line)
+            if size > MAX_ROW_CHARACTERS or len(taken) > MAX_LINES_IN_A_CELL:
+                break
+            if '"' in line:
+                return size
+        return -1
 
     def _opening_quote(self, line: str, start: int) -> int:
         """The next quote that starts a cell. One inside a bare cell (27" screen) is text."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from jobmill.producers.files.decoding import BAD_BYTE, Text
-from jobmill.producers.files.formats.delimited import TOO_LONG, bounded_lines
+from jobmill.producers.files.formats.delimited import TOO_LONG
 from jobmill.producers.files.formats.json_cursor import (
     COMMENTS,
     TOO_DEEP,
@@ -93,8 +93,8 @@ class JsonReader:
 
     def _lines(self) -> Iterator[Record]:
         parse, record = self._parser.parse, self._record
-        with self._text.open() as stream:
-            for number, line in enumerate(bounded_lines(stream), 1):
+        with self._text.lines() as lines:
+            for number, line in enumerate(lines, 1):
                 if len(line) > MAX_ROW_CHARACTERS:
                     yield self._unreadable(number, TOO_LONG)
                     continue

@@ -6,7 +6,7 @@ from itertools import islice
 
 from jobmill.errors import InputError
 from jobmill.producers.files.decoding import BAD_BYTE, Text
-from jobmill.producers.files.formats.delimited import Row, Splitter, bounded_lines, looks_like_id
+from jobmill.producers.files.formats.delimited import Row, Splitter, looks_like_id
 from jobmill.producers.files.formats.headers import Header, Shape, clean_name
 from jobmill.producers.files.limits import MAX_COLUMNS
 from jobmill.producers.files.notices import Notices, line_range
@@ -30,8 +30,7 @@ _FOOTER = re.compile(
 def delimited_records(text: Text, shape: Shape, notices: Notices) -> Iterator[Record]:
     origin = Origin(text.source.name, "table")
     header = shape.header
-    with text.open() as stream:
-        lines = bounded_lines(stream)
+    with text.lines() as lines:
         above = sum(1 for line in islice(lines, header.line - 1) if line.strip(" \t\r\n,;|"))
         rows: Iterable[Row] = Splitter(
             lines,

@@ -85,6 +85,7 @@ class Draft:
         if not texts and not messages:
             return
 
+        requesters = {person(values.get(name)) for name in layout.requesters} - {""}
         # Zendesk's description is a copy of the first comment, even of a private one.
         opening = "".join(messages[0].text.split()) if messages else None
         bodies = [field for field in texts if field.role not in (*_TITLE_ROLES, "private")]
@@ -97,11 +98,11 @@ class Draft:
                     self._titles.add(text)
                     self._add_field(field, text, layout)
             elif row and field in bodies and (row.private or self._speaks(row, field, bodies)):
-                self._add_message(replace(row, text=text, is_chat="role" in values), set())
+                row.text, row.is_chat = text, "role" in values
+                self._add_message(row, requesters & {row.author})
             else:
                 self._add_field(field, text, layout)
 
-        requesters = {person(values.get(name)) for name in layout.requesters} - {""}
         if not any(message.author in requesters for message in messages):
             requesters = set()  # The thread may name people in another way.
         for message in in_time_order(messages):

@@ -128,7 +128,10 @@ def _row_keys(
         return keys
     ids = [plain(value) for value in content.filled(columns.get(id_column or "", ()))]
     roles = {field.role for field in fields}
-    has_message = any(stem(field.name) in ("message", "comment", "commentbody") for field in fields)
+    stems = {stem(field.name) for field in fields}
+    has_message = bool(stems & {"message", "comment", "commentbody"}) or bool(
+        stems & {"body", "text"} and (keys.is_private or keys.is_public)
+    )
     # On a ticket, "private" and "internal" say who may see it, not that it is a note.
     is_ticket = "answer" in roles or (bool(roles & {"subject", "summary"}) and not has_message)
     if is_ticket and len(set(ids)) == len(ids):
@@ -168,7 +171,7 @@ def _role(name: str, values: Sequence[Any]) -> str | None:
     if content.has_no_words(values):
         return None
     is_flag = not content.is_prose(values) and best_named([name], "is_private")
-    return None if is_flag else role
+    return None if is_flag or header_key(name).endswith("id") else role
 
 
 def _id_column(columns: Columns, roles: Mapping[str, str]) -> str | None:
@@ -198,9 +201,8 @@ def _text_columns(
     """The columns to send, and those that read like text but aren't sent."""
     chosen = {name: role for name, role in roles.items() if role not in ("private", "note")}
     found = set(chosen.values())
-    if "subject" in found or (
-        "thread" in found and not {"description"} & found and not _is_jira(columns)
-    ):
+    is_transcript = "thread" in found and "description" not in found and not _is_jira(columns)
+    if "subject" in found or is_transcript:
         chosen = {name: role for name, role in chosen.items() if role != "summary"}
     prose = [
         name
