@@ -14,6 +14,7 @@ from jobmill.llm import local, wire
 from jobmill.llm.chat import Prompt
 from jobmill.llm.endpoint import Endpoint
 from jobmill.llm.failures import Transient, advertised_limits, classify, unknown_model
+from jobmill.llm.transport import CALL_OPTIONS, MOST_REPLY_BYTES, Clients, ReplyTooLarge
 from jobmill.settings import Settings
 
 HOSTED_CONTEXT_TOKENS = 100_000
@@ -44,7 +45,7 @@ class Provider:
         self._settings = settings
         self._on_limits = on_limits
         self._quirks: dict[str, Quirks] = {}
-        self._client: openai.AsyncOpenAI | None = None
+        self._clients: Clients | None = None
         self._local_server: local.LocalServer | None = None
         self._starting = asyncio.Lock()
 
@@ -62,26 +63,33 @@ class Provider:
             raise unknown_model(f"the worker has no key, and runs only {endpoint.model}")
         if endpoint.is_local:
             prompt = _without_chat_marks(prompt)
-        client = self._client or await self.client()
+        clients = self._clients or await self._connect()
         effort = self._settings.reasoning_effort
         body = wire.request_body(endpoint.api, model, prompt, output_tokens, effort, without)
         try:
             # The SDK's own timeout starts afresh with every byte that arrives.
             async with asyncio.timeout(endpoint.timeout_seconds):
-                response = await client.post(
-                    wire.PATHS[endpoint.api], cast_to=httpx2.Response, content=orjson.dumps(body)
+                response = await clients.for_calls.post(
+                    clients.root + wire.PATHS[endpoint.api],
+                    cast_to=httpx2.Response,
+                    content=orjson.dumps(body),
+                    options=CALL_OPTIONS,
                 )
         except openai.APIStatusError as error:
             headers = error.response.headers
             self._on_limits(model, *advertised_limits(headers))
-            raise classify(error.status_code, error.body, headers, client.api_key) from None
-        except (TimeoutError, openai.APITimeoutError) as error:
-            if isinstance(error, TimeoutError):
-                waited = f"{endpoint.timeout_seconds:g} s (JOBMILL_CALL_TIMEOUT_SECONDS)"
-                raise Transient("timeout", f"The provider didn't answer in {waited}.") from None
-            raise self._unreachable() from None
-        except openai.APIConnectionError:
-            raise self._unreachable() from None
+            raise classify(
+                error.status_code, error.body, headers, clients.general.api_key
+            ) from None
+        except TimeoutError:
+            waited = f"{endpoint.timeout_seconds:g} s (JOBMILL_CALL_TIMEOUT_SECONDS)"
+            raise Transient("timeout", f"The provider didn't answer in {waited}.") from None
+        except openai.APIConnectionError as error:
+            message = f"The connection to {endpoint.label} failed. {error.__cause__}".rstrip()
+            raise Transient("connection_error", message) from None
+        except ReplyTooLarge:
+            message = f"The provider's reply was over {MOST_REPLY_BYTES // 10**6} MB."
+            raise Transient("malformed_reply", message) from None
         self._on_limits(model, *advertised_limits(response.headers))
         try:
             return wire.read_reply(endpoint.api, orjson.loads(response.content))
@@ -89,31 +97,26 @@ class Provider:
             raise wire.malformed() from None
 
     async def client(self) -> openai.AsyncOpenAI:
-        """The SDK's client. The local model is started by the first call that needs it."""
-        async with self._starting:
-            if self._client is None:
-                url, key = self.endpoint.base_url, self.endpoint.api_key
-                if self.endpoint.is_local:
-                    server = self._local_server = await asyncio.to_thread(self._serve_locally)
-                    url, key = server.base_url, server.api_key
-                    self.context_tokens = min(self.context_tokens, server.context_tokens)
-                self._client = openai.AsyncOpenAI(
-                    base_url=url,
-                    api_key=key or "not-needed",
-                    max_retries=0,
-                    timeout=httpx2.Timeout(None, connect=10),
-                    http_client=openai.DefaultAioHttpClient(
-                        limits=httpx2.Limits(max_connections=0, keepalive_expiry=30),
-                        follow_redirects=False,
-                    ),
-                )
-            return self._client
+        """The SDK's client for all but model calls: files and batches."""
+        return (await self._connect()).general
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        if self._clients:
+            await self._clients.close()
         if self._local_server:
             self._local_server.close()
+
+    async def _connect(self) -> Clients:
+        """The local model is started by the first call that needs it."""
+        async with self._starting:
+            if self._clients is None:
+                url, key = self.endpoint.base_url, self.endpoint.api_key
+                if self.endpoint.is_local:
+                    server = self._local_server or await asyncio.to_thread(self._serve_locally)
+                    self._local_server, url, key = server, server.base_url, server.api_key
+                    self.context_tokens = min(self.context_tokens, server.context_tokens)
+                self._clients = Clients(url, key, may_use_proxy=not self.endpoint.is_local)
+            return self._clients
 
     def _serve_locally(self) -> local.LocalServer:
         try:
@@ -122,9 +125,6 @@ class Provider:
             return local.serve(path, self.endpoint.concurrency, self._settings.context_tokens)
         except JobmillError as error:
             raise BatchBlocked("local_model", str(error)) from None
-
-    def _unreachable(self) -> Transient:
-        return Transient("connection_error", f"The connection to {self.endpoint.label} failed.")
 
 
 def _without_chat_marks(prompt: Prompt) -> Prompt:
