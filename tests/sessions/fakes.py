@@ -66,7 +66,8 @@ def echoing_agent(call):
     """A provider's reply that summarizes by echoing, and lists each input in the saved state."""
     if (text := new_input(call)) is None:
         return summary_reply("Digest.")
+    lines = [f"About {text.splitlines()[0]}", "Second line.", "셋째 줄."]
     return code(
         f"save_state({{'seen': load_state().get('seen', []) + [{text!r}]}})\n"
-        f"final_answer({{'summary': [{'About ' + text.splitlines()[0]!r}, 'Second line.', '셋째 줄.']}})"
+        f"final_answer({{'summary': {lines!r}}})"
     )
