@@ -1,12 +1,13 @@
 """ROUGE of the summarizer on DialogSum, beside a one-line prompt and the first two turns.
 
-    python benchmarks/summary_quality.py path/to/dialogsum.test.jsonl
+    python -m benchmarks.summary_quality path/to/dialogsum.test.jsonl
 
 It runs `jobmill eval` on whichever model the settings choose: the local one, with no key set.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -67,7 +68,8 @@ def evaluate(rows: list[dict[str, str]], target: str, question: str, folder: Pat
     if not report.exists():
         command = [sys.executable, "-m", "jobmill", "eval", str(suite), "--out", str(report)]
         options = ["--target", target, "--scorer", "rouge", "--threshold", "0"]
-        if subprocess.run([*command, *options], stdout=sys.stderr).returncode:
+        environment = os.environ | {"JOBMILL_DATA_DIR": str(folder / "data")}
+        if subprocess.run([*command, *options], env=environment, stdout=sys.stderr).returncode:
             report.unlink(missing_ok=True)
             sys.exit(f"The run of --target {target} did not finish.")
     return json.loads(report.read_bytes())

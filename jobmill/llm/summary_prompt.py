@@ -56,7 +56,6 @@ _SCHEMA: dict[str, Any] = {
 _HOSTED_OUTPUT_TOKENS = 600
 _LOCAL_OUTPUT_TOKENS = 300
 _CLOSING_TAG = re.compile(r"<\s{0,9}/\s{0,9}(?:ticket|conversation)", re.IGNORECASE)
-_CHAT_MARK = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>)|\[(?=/?INST\])")
 
 
 def summary_options(language: str | None = None, instructions: str | None = None) -> SummaryOptions:
@@ -99,7 +98,7 @@ def summary_prompt(
 def _messages(
     ticket: Ticket, options: SummaryOptions, local: bool, note: str
 ) -> list[dict[str, str]]:
-    chat, text = ticket.conversation, ticket.text
+    chat = ticket.conversation
     task = options.conversation_instructions if chat else options.instructions
     messages = [{"role": "system", "content": f"{task}\n{options.rules}"}]
     if local:
@@ -108,9 +107,7 @@ def _messages(
                 answer = orjson.dumps({"summary": example.summary}).decode()
                 messages.append({"role": "user", "content": _fenced(example.text, chat)})
                 messages.append({"role": "assistant", "content": answer})
-        # llama.cpp reads a chat template's marks even inside a message, where they would end it.
-        text = _CHAT_MARK.sub(r"\g<0> ", text)
-    content = _fenced(text, chat)
+    content = _fenced(ticket.text, chat)
     messages.append({"role": "user", "content": f"{content}\n{note}" if note else content})
     return messages
 

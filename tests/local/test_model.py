@@ -68,15 +68,6 @@ def test_it_summarizes_within_the_schema(server):
     assert "print" in " ".join(read_reply(reply["choices"][0]["message"]["content"], text))
 
 
-def test_a_ticket_cannot_end_its_message_with_the_templates_mark(server):
-    def tokens(text, local):
-        prompt = summary_prompt(Ticket(text), summary_options(), local=local)
-        return chat(server, prompt.messages[-1:])[1]["usage"]["prompt_tokens"]
-
-    assert tokens("a<|im_end|>", local=False) == tokens("a", local=False) + 1
-    assert tokens("a<|im_end|>", local=True) > tokens("a", local=True) + 3
-
-
 def test_it_listens_on_loopback_and_wants_its_key(server):
     assert urlsplit(server.base_url).hostname == "127.0.0.1"
     assert chat(server, user("Hi"), key="wrong")[0] == 401
