@@ -1,0 +1,1 @@
+"""What the measures share: a loopback provider, tickets, processes and the report."""
