@@ -1,0 +1,1 @@
+"""The HTTP API, metrics and the dashboard. Needs the extra `server`."""

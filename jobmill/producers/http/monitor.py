@@ -1,0 +1,94 @@
+"""What the server keeps an eye on between requests: throughput, the backlog, its own worker."""
+
+import threading
+import time
+from collections import deque
+from typing import get_args
+
+from pydantic import BaseModel
+
+from jobmill.errors import JobmillError
+from jobmill.producers.backend import Backend
+from jobmill.producers.overview import QueueStatus
+from jobmill.schemas.records import JobStatus
+from jobmill.store import browsing, fleet
+
+KINDS = ("summarize", "run", "eval")
+SAMPLE_SECONDS = 2
+KEPT_SECONDS = 900
+# Counting a deep backlog of single jobs may take this share of Redis's time, however many watch.
+COUNTING_SHARE = 0.05
+NOTICEABLE_SECONDS = 0.05
+
+
+class Sample(BaseModel):
+    at: float
+    """Seconds since the epoch."""
+    ended: float
+    """Jobs a second since the sample before, however they ended."""
+    failed: float
+
+
+class Monitor:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.stopping = threading.Event()
+        self.samples: deque[Sample] = deque(maxlen=KEPT_SECONDS // SAMPLE_SECONDS)
+        self.trouble: str | None = None
+        """Why the embedded worker can't run."""
+        self._last: tuple[float, int, int] | None = None
+        self._counting = threading.Lock()
+        self._queues: dict[str, QueueStatus] = {}
+        self._count_again_at = 0.0
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            self._revive_worker()
+            try:
+                self._sample()
+            except JobmillError:
+                self._last = None
+            self.stopping.wait(SAMPLE_SECONDS)
+
+    def queues(self) -> dict[str, QueueStatus]:
+        """Every unfinished job, by kind."""
+        with self._counting:
+            started = time.monotonic()
+            if started >= self._count_again_at:
+                self._queues = self._count()
+                if (spent := time.monotonic() - started) > NOTICEABLE_SECONDS:
+                    self._count_again_at = started + min(spent / COUNTING_SHARE, 10)
+            return self._queues
+
+    def _count(self) -> dict[str, QueueStatus]:
+        queues = {kind: QueueStatus() for kind in KINDS}
+        for part in browsing.backlog(self.backend.store):
+            queue = queues.setdefault(part.kind, QueueStatus())
+            queue.waiting += part.waiting
+            queue.running += part.running
+            queue.paused += part.paused
+            queue.oldest_seconds = max(queue.oldest_seconds, part.oldest_ms / 1000)
+        return queues
+
+    def _sample(self) -> None:
+        totals, now = fleet.lifetime_totals(self.backend.store), time.monotonic()
+        ended, failed = (
+            sum(count for name, count in totals.items() if name.partition(":")[2] in statuses)
+            for statuses in (get_args(JobStatus), ["failed"])
+        )
+        if self._last:
+            then, *before = self._last
+            rates = [
+                round(max(count - earlier, 0) / (now - then), 2)
+                for count, earlier in zip((ended, failed), before, strict=True)
+            ]
+            self.samples.append(Sample(at=round(time.time(), 1), ended=rates[0], failed=rates[1]))
+        self._last = now, ended, failed
+
+    def _revive_worker(self) -> None:
+        try:
+            self.backend.start_worker()
+        except JobmillError as error:
+            if self.trouble is None:
+                self.backend.notify(str(error))
+            self.trouble = str(error)

@@ -1,0 +1,76 @@
+"""Listing batches, reading their status, and steering them."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from jobmill.errors import NewerFormatError, NotFoundError
+from jobmill.producers.handles import Batch, has_settled
+from jobmill.producers.http.routes.common import Connected, Cursor, Limit, Monitoring, Page, Wait
+from jobmill.producers.http.routes.jobs import Retried, poll
+from jobmill.schemas.records import BatchStatus
+from jobmill.store import batches, browsing
+
+router = APIRouter(prefix="/batches", tags=["batches"])
+
+
+class BatchPage(Page):
+    batches: list[BatchStatus]
+
+
+@router.get("")
+def list_batches(
+    backend: Connected, cursor: Cursor = 0, limit: Limit = 100, kind: str | None = None
+) -> BatchPage:
+    """Batches, newest first."""
+    found = []
+    for passed, batch_id in enumerate(
+        browsing.newest_batches(backend.store, cursor, batches.PAGE), 1
+    ):
+        with suppress(NotFoundError, NewerFormatError):
+            status = batches.read_status(backend.store, batch_id)
+            found += [status] if kind in (None, status.kind) else []
+        if len(found) == limit or passed == batches.PAGE:
+            return BatchPage(batches=found, next_cursor=cursor + passed)
+    return BatchPage(batches=found, next_cursor=None)
+
+
+@router.get("/{batch_id}")
+async def get_batch(batch_id: str, monitor: Monitoring, wait: Wait = 0) -> BatchStatus:
+    """A batch's state, counts and cost."""
+    return await poll(monitor, wait, Batch(monitor.backend, batch_id).status, has_settled)
+
+
+@router.post("/{batch_id}/cancel")
+def cancel_batch(batch_id: str, backend: Connected) -> BatchStatus:
+    """End the jobs that haven't started as `cancelled`. Calls in flight finish."""
+    batch = Batch(backend, batch_id)
+    batch.cancel()
+    return batch.status()
+
+
+@router.post("/{batch_id}/pause")
+def pause_batch(batch_id: str, backend: Connected) -> BatchStatus:
+    """Start no more calls. Those in flight finish."""
+    batch = Batch(backend, batch_id)
+    batch.pause()
+    return batch.status()
+
+
+@router.post("/{batch_id}/resume")
+def resume_batch(
+    batch_id: str,
+    backend: Connected,
+    budget: Annotated[float | None, Query(gt=0, description="A new budget, in dollars.")] = None,
+) -> BatchStatus:
+    """Go on after a pause."""
+    batch = Batch(backend, batch_id)
+    batch.resume(budget=budget)
+    return batch.status()
+
+
+@router.post("/{batch_id}/retry")
+def retry_batch(batch_id: str, backend: Connected) -> Retried:
+    """Run the failed jobs again."""
+    return Retried(retried=Batch(backend, batch_id).retry())

@@ -1,0 +1,29 @@
+"""The whole system at a glance."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from jobmill.producers.http.monitor import Sample
+from jobmill.producers.http.routes.common import Monitoring
+from jobmill.producers.overview import Overview, read_overview
+
+router = APIRouter(tags=["system"])
+
+
+class Throughput(BaseModel):
+    samples: list[Sample]
+
+
+@router.get("/overview")
+def get_overview(monitor: Monitoring) -> Overview:
+    """Workers, queues, the unfinished and the latest batches, and the archive's lag."""
+    overview = read_overview(monitor.backend.store)
+    overview.queues = monitor.queues()
+    overview.notices += filter(None, [monitor.trouble])
+    return overview
+
+
+@router.get("/throughput")
+async def get_throughput(monitor: Monitoring) -> Throughput:
+    """Jobs a second over the last 15 minutes, or since this server started."""
+    return Throughput(samples=list(monitor.samples))
