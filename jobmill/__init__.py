@@ -19,36 +19,62 @@ from jobmill.errors import (
 if TYPE_CHECKING:
     from jobmill.producers.async_handles import AsyncBatch, AsyncJob
     from jobmill.producers.client import AsyncClient, Client
+    from jobmill.producers.evals import AsyncEvalRun, EvalRun
     from jobmill.producers.handles import Batch, Job
+    from jobmill.producers.subscriptions import AsyncSubscription, Subscription
+    from jobmill.producers.turns import AsyncRun, Run
+    from jobmill.schemas.evals import EvalReport
+    from jobmill.schemas.events import Event
     from jobmill.schemas.plugins import Agent, Scorer
     from jobmill.schemas.records import BatchStatus, Result
+    from jobmill.schemas.sessions import Session, SessionInfo, TurnResult
+    from jobmill.store.replay import MissingEventsError
 
 __all__ = [
     "Agent",
     "AsyncBatch",
     "AsyncClient",
+    "AsyncEvalRun",
     "AsyncJob",
+    "AsyncRun",
+    "AsyncSubscription",
     "Batch",
     "BatchPausedError",
     "BatchStatus",
     "Client",
+    "EvalReport",
+    "EvalRun",
+    "Event",
     "InputError",
     "Job",
     "JobmillError",
+    "MissingEventsError",
     "NewerFormatError",
     "NotFoundError",
     "RedisFullError",
     "Result",
+    "Run",
     "Scorer",
+    "Session",
+    "SessionInfo",
+    "Subscription",
+    "TurnResult",
     "UnavailableError",
 ]
 
 _HOMES = {
     "producers.async_handles": ("AsyncBatch", "AsyncJob"),
     "producers.client": ("AsyncClient", "Client"),
+    "producers.evals": ("AsyncEvalRun", "EvalRun"),
     "producers.handles": ("Batch", "Job"),
+    "producers.subscriptions": ("AsyncSubscription", "Subscription"),
+    "producers.turns": ("AsyncRun", "Run"),
+    "schemas.evals": ("EvalReport",),
+    "schemas.events": ("Event",),
     "schemas.plugins": ("Agent", "Scorer"),
     "schemas.records": ("BatchStatus", "Result"),
+    "schemas.sessions": ("Session", "SessionInfo", "TurnResult"),
+    "store.replay": ("MissingEventsError",),
 }
 
 

@@ -18,6 +18,7 @@ def no_developer_settings():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(SETTING_PREFIXES)]:
             patch.delenv(name)
+        patch.setenv("PYTHON_DOTENV_DISABLED", "1")  # Importing smolagents would load .env.
         patch.setitem(Settings.model_config, "env_file", None)
         yield
 

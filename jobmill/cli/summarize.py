@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -64,7 +65,7 @@ def command(
     FILE is CSV, TSV, xlsx, JSON, JSON Lines or text, maybe gzipped, or a folder of those, or -
     for standard input. Running the same command again resumes its batch.
     """
-    if not files and click.get_text_stream("stdin").isatty():
+    if not files and sys.stdin.isatty():
         raise click.UsageError("Name a FILE, or pipe tickets to standard input.")
     files = files or ("-",)
     settings, options = Settings.load(), ReadOptions(**reading)

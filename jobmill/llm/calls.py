@@ -15,15 +15,13 @@ from jobmill.llm.gate import Gate
 from jobmill.llm.pacing import Pacer
 from jobmill.llm.prices import Price, cost_nanos
 from jobmill.llm.provider import THINKING_TOKENS, Provider
-from jobmill.llm.tokens import estimate_tokens
+from jobmill.llm.tokens import estimate_tokens, most_input_tokens
+from jobmill.schemas.records import LATENCY_BOUNDS
 from jobmill.settings import Settings
 
 LONGEST_BACKOFF_SECONDS = 30
 LONGEST_THROTTLING_SECONDS = 900
 REJECTIONS_BEFORE_PROBING = 20
-LATENCY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
-
-_TEMPLATE_TOKENS = 64
 
 Reserve = Callable[["JobModel", int], Awaitable[None]]
 """Returns once the batch's budget holds this many billionths of a dollar for the job."""
@@ -239,6 +237,4 @@ def _most_it_can_cost(model: str, price: Price | None, prompt: Prompt, output_to
             f"The batch has a budget, but the price of {model} is unknown. "
             "Set JOBMILL_PRICE_INPUT and JOBMILL_PRICE_OUTPUT.",
         )
-    # No tokenizer makes more than one token of a byte.
-    size = sum(len(message["content"].encode()) + 8 for message in prompt.messages)
-    return cost_nanos(price, size + len(str(prompt.schema)) + _TEMPLATE_TOKENS, output_tokens)
+    return cost_nanos(price, most_input_tokens(prompt), output_tokens)

@@ -77,5 +77,8 @@ class AsyncJob:
             await AsyncBatch(self._job._batch).wait(timeout)
         return result
 
+    async def resume(self) -> None:
+        await asyncio.to_thread(self._job.resume)
+
     async def cancel(self) -> None:
         await asyncio.to_thread(self._job.cancel)

@@ -10,7 +10,7 @@ from typing import Any, Self
 from jobmill.errors import InputError, RedisFullError
 from jobmill.llm import local
 from jobmill.llm.endpoint import resolve_endpoint
-from jobmill.llm.prices import Price, price_of
+from jobmill.llm.prices import Price, price_of, price_setting
 from jobmill.producers.embedded.server import EmbeddedRedis, find_server
 from jobmill.producers.embedded.worker import EmbeddedWorker
 from jobmill.settings import Settings
@@ -80,11 +80,10 @@ class Backend:
 
     def price_for(self, model: str | None, budget_usd: float | None) -> Price | None:
         """The price to store with a batch, if the settings give one. Checks the budget too."""
-        settings = self.settings
         if budget_usd is not None and not 0 < budget_usd < 1e9:
             raise InputError(f"The budget must be a number of dollars above 0, not {budget_usd}.")
-        if settings.price_input is not None and settings.price_output is not None:
-            return settings.price_input, settings.price_output
+        if price := price_setting(self.settings):
+            return price
         if budget_usd is not None and not self._is_priced(model):
             raise InputError(
                 f"A budget needs a price, and that of {model or 'a model not yet chosen'} is "

@@ -134,6 +134,9 @@ class Job:
             self._batch.wait(timeout)
         return result
 
+    def resume(self) -> None:
+        self._batch.resume()
+
     def cancel(self) -> None:
         self._batch.cancel()
 

@@ -1,10 +1,12 @@
 """The whole system at a glance: workers, queues, batches and lag."""
 
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 
 from jobmill.errors import NewerFormatError, NotFoundError
 from jobmill.schemas.records import BatchStatus, WorkerStatus
-from jobmill.store import batches, fleet, topic
+from jobmill.store import batches, browsing, fleet, topic
 from jobmill.store.connection import Store
 
 MOST_UNFINISHED = 200
@@ -36,7 +38,7 @@ class Overview(BaseModel):
 
 
 def read_overview(store: Store, recent: int = 10) -> Overview:
-    workers, now = fleet.live_workers(store), store.now()
+    workers = fleet.live_workers(store)
     unfinished = batches.unfinished_ids(store, MOST_UNFINISHED)
     found: list[BatchStatus] = []
     notices = []
@@ -47,25 +49,12 @@ def read_overview(store: Store, recent: int = 10) -> Overview:
             continue
         except NewerFormatError as error:
             notices.append(str(error))
-    if uncounted := batches.count_unfinished(store) - len(unfinished):
-        notices.append(f"{uncounted:,} more unfinished batches and single jobs aren't counted.")
-
-    queues = {kind: QueueStatus() for worker in workers for kind in worker.kinds}
-    for status in found:
-        left = status.counts.total - status.counts.ended - status.running
-        queue = queues.setdefault(status.kind, QueueStatus())
-        queue.running += status.running
-        if status.state == "paused":
-            queue.paused += left
-        elif left or status.running:
-            queue.waiting += left
-            queue.oldest_seconds = max(queue.oldest_seconds, now - status.created_at.timestamp())
 
     lag_events, lag_seconds = topic.archive_lag(store)
     listed = (s for s in found if not batches.is_single(s.id) or s.state == "paused")
     return Overview(
         workers=sorted(workers, key=lambda worker: worker.id),
-        queues=queues,
+        queues=read_queues(store, sorted({kind for worker in workers for kind in worker.kinds})),
         batches=sorted(listed, key=lambda status: status.created_at, reverse=True),
         archive=ArchiveStatus(
             location=topic.archive_progress(store).location,
@@ -75,3 +64,15 @@ def read_overview(store: Store, recent: int = 10) -> Overview:
         ),
         notices=notices,
     )
+
+
+def read_queues(store: Store, kinds: Iterable[str]) -> dict[str, QueueStatus]:
+    """Every unfinished job, by kind. `kinds` are listed even if they have none."""
+    queues = {kind: QueueStatus() for kind in kinds}
+    for part in browsing.backlog(store):
+        queue = queues.setdefault(part.kind, QueueStatus())
+        queue.waiting += part.waiting
+        queue.running += part.running
+        queue.paused += part.paused
+        queue.oldest_seconds = max(queue.oldest_seconds, part.oldest_ms / 1000)
+    return queues

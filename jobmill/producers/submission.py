@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO, Self
 
 from jobmill.producers.backend import Backend
-from jobmill.store import batches
+from jobmill.store import batches, shipments
 from jobmill.store.batches import BatchSpec, Reuse
 
 CHUNK_BYTES = 256_000
@@ -27,6 +27,7 @@ class Submission:
         self.batch_id, self.resumed = batches.open_batch(backend.store, spec, identity, reuse)
         self.status = batches.read_status(backend.store, self.batch_id)
         if self.resumed:
+            shipments.choose(backend.store, self.batch_id, spec.provider_batch)
             batches.resume(backend.store, self.batch_id, spec.budget_usd, spec.price)
         self._sent = 0
         self._chunk: list[bytes] = []

@@ -10,6 +10,8 @@ from typing import Any
 import orjson
 
 from jobmill.errors import InputError
+from jobmill.llm.batch_rows import require_batch_api
+from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.llm.summary_prompt import summary_options
 from jobmill.producers.backend import Backend
 from jobmill.producers.redaction import redact
@@ -40,6 +42,9 @@ class SummaryRequest:
         return summary_options(self.language, self.prompt)
 
     def spec(self, backend: Backend, name: str = "") -> BatchSpec:
+        if self.provider_batch and backend.is_embedded:
+            require_batch_api(resolve_endpoint(backend.settings))
+            backend.require_durable()
         model = backend.model_for("summarize")
         return BatchSpec(
             kind="summarize",

@@ -9,6 +9,7 @@ from jobmill.errors import NewerFormatError
 
 FORMAT_VERSION = 1
 NANOS_PER_USD = 1_000_000_000
+LATENCY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 JobStatus = Literal["succeeded", "failed", "skipped", "cancelled"]
 BatchState = Literal["running", "paused", "cancelling", "finished"]

@@ -14,6 +14,7 @@ from jobmill.store import scripts
 
 SOCKET_TIMEOUT_SECONDS = 5
 LONGEST_BLOCK_SECONDS = 2
+NOTICEABLE_SECONDS = 1
 OLDEST_REDIS = 7
 
 _PASSING_REFUSALS = ("BUSY ", "MISCONF ", "MASTERDOWN ", "NOREPLICAS ")
@@ -30,8 +31,6 @@ class Store:
         self.url = url
         self.patience = patience
         self.on_outage: Callable[[str], None] | None = None
-        self.last_trouble = float("-inf")
-        """When a command last went unanswered, by `time.monotonic`."""
         self._has_answered = False
         self._in_outage = False
         self._script_hashes: dict[str, str] = {}
@@ -95,11 +94,13 @@ class Store:
             try:
                 reply = command()
             except exceptions.RedisError as error:
-                self._raise_unless_passing(error, time.monotonic() - started)
-                self.last_trouble = time.monotonic()
-                if self.on_outage and not self._in_outage:
-                    self.on_outage(f"Redis at {self.address} isn't answering. Trying again.")
-                self._in_outage = True
+                waited = time.monotonic() - started
+                self._raise_unless_passing(error, waited)
+                is_loading = isinstance(error, exceptions.BusyLoadingError)
+                if self.on_outage and waited > NOTICEABLE_SECONDS and not self._in_outage:
+                    self._in_outage = True
+                    trouble = "is loading its data" if is_loading else "isn't answering"
+                    self.on_outage(f"Redis at {self.address} {trouble}. Trying again.")
                 time.sleep(pause)
                 pause = min(pause * 2, 0.25)
             else:

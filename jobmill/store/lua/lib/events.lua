@@ -57,7 +57,7 @@ local function publish_finish(batch)
   if stored.threshold then
     local average = number('score_micros') / math.max(batch.succeeded, 1) / 1e6
     data.threshold = number('threshold')
-    data.average_score = math.floor(average * 10 + 0.5) / 10
+    data.average_score = batch.succeeded > 0 and math.floor(average * 10 + 0.5) / 10 or cjson.null
     data.pass = average >= data.threshold and batch.succeeded > 0
       and batch.failed == 0 and not batch.was_cancelled
   end
