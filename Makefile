@@ -1,0 +1,42 @@
+# Every target does its own set-up: a virtual environment in .venv, and Redis if none is on PATH.
+
+VENV := .venv
+BIN := $(VENV)/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test lint wheel chaos bench redis clean
+
+demo: $(VENV)/.has-local redis ## Summarize the example tickets; with no key, on the local model
+	$(BIN)/jobmill summarize examples/tickets.csv
+
+test: $(VENV)/.has-dev redis
+	$(BIN)/pytest -n 3 --dist loadfile
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: $(VENV)/.has-dev redis ## Build the wheel, and try it outside the checkout
+	$(BIN)/python -m scripts.check_wheel
+
+chaos: $(VENV)/.has-dev redis ## SEED=n chooses another run
+	$(BIN)/python -m benchmarks.chaos --seed $(or $(SEED),1)
+
+bench: $(VENV)/.has-dev $(VENV)/.has-bench redis
+	$(BIN)/python -m benchmarks
+
+redis:
+	@sh scripts/install_redis.sh
+
+clean:
+	rm -rf $(VENV) .tools dist
+
+EXTRAS_local := local
+EXTRAS_dev := local,server,s3,dev
+EXTRAS_bench := bench
+
+$(VENV)/.has-%: pyproject.toml
+	@sh scripts/install_python.sh $(VENV) '.[$(EXTRAS_$*)]'
+	@touch $@
