@@ -109,6 +109,11 @@ def command(
         raise
     if earlier and not pair_up(request.cases, earlier.rows):
         raise InputError(f"{baseline} has none of this suite's cases. Give a report of this suite.")
+    if earlier and earlier.scorers and set(earlier.scorers) != request.scorers:
+        notices.append(
+            f"The baseline was scored by {', '.join(earlier.scorers)}, and this run isn't. "
+            "To compare the answers alone, --rescore the baseline first."
+        )
     _run(request, settings, notices, delivery, fresh=fresh, detach=detach)
 
 

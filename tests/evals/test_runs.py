@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ import jobmill
 from tests.support.mill import Mill, finish
 from tests.support.waiting import eventually
 
+BASICS = Path(__file__).parents[2] / "examples/evals/basics.yaml"
 PLUGIN = """
 import jobmill
 AGENT = jobmill.Agent("parrot", "Repeat what you are told.")
@@ -136,3 +138,14 @@ def test_a_users_agent_and_scorer_in_embedded_mode(embedded):
     failed = embedded.run(*arguments, "--scorer", "quarter", env=plugins, expect=1)
     assert "eval_failed:average_score=25.0" in failed.stderr
     assert "Repeat what you are told." in embedded.provider.calls[0].prompt
+
+
+def test_an_example_suite_runs_on_the_real_local_model(embedded):
+    local = dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "MODEL_NAME"])
+    local["JOBMILL_LOCAL_MODEL"] = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    options = ["--target", "model", "--scorer", "contains", "--max-output-tokens", 40]
+    done = embedded.run("eval", BASICS, *options, "--threshold", 0, "--json", env=local)
+    rows = json.loads(done.stdout)["rows"]
+    assert all(row["output_tokens"] for row in rows)
+    assert [row["score"] for row in rows if row["gold"] == "Seoul"] == [100]
+    assert embedded.provider.calls == []

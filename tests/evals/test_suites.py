@@ -180,6 +180,12 @@ def test_a_bad_suite_is_refused_with_its_place(read, name, content, scorer, mess
         read(name, content, scorer)
 
 
+@pytest.mark.parametrize("field", ["q", "a", "id", "tags"])
+def test_half_an_emoji_is_refused_before_anything_is_submitted(field):
+    with pytest.raises(InputError, match="case 1"):
+        read_suite([{"q": "Q", "a": "A", field: "x\ud83d"}], EvalOptions())
+
+
 def test_a_rubric_stands_in_for_golds():
     [case] = read_suite([{"q": "Hi"}], EvalOptions(scorer="judge", rubric="Is polite."))
     assert case.golds == []

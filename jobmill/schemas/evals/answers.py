@@ -9,7 +9,7 @@ from fractions import Fraction
 from string import ascii_uppercase
 from typing import Any, NoReturn
 
-_FENCE = re.compile(r"(```+|~~~+)(?:[\w+#.-]*[ \t]*\r?\n(?=\s*[^\s`~]))?(.*)\1", re.DOTALL)
+_FENCE = re.compile(r"(`{3,9}|~{3,9})(?:[\w+#.-]*[ \t]*\r?\n(?=\s*[^\s`~]))?(.*)\1", re.DOTALL)
 _PLAIN_RUN = re.compile("[^²³¹⁰-₟¼-¾⅐-⅟]+")
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
 _DECIMAL = rf"(?:{_DIGITS}(?:\.\d{{1,60}})?|(?<![\w.])\.\d{{1,60}})"
@@ -136,7 +136,7 @@ def _announced(text: str) -> str:
 def _lists_choices(text: str, named: set[str]) -> bool:
     """True of "A, B" and of the choices read back one to a line, which pick nothing."""
     return len(named) > 1 and (
-        re.match(r"\W*[A-Z]\W*(?:or|and|또는)?\W+[A-Z]\b", text) is not None
+        re.match(r"\W*[A-Z]\W{0,9}(?:or|and|또는)?\W{1,9}[A-Z]\b", text) is not None
         or len(re.findall(r"(?m)^\W?[A-Z][.)]", text)) > 1
     )
 

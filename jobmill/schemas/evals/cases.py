@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from jobmill.schemas.summaries import SummaryOptions
 
 MAX_CASES = 100_000
 MAX_REPEAT = 100
 MAX_TRIALS = 500_000
-MAX_QUESTION_CHARACTERS = 2_000_000
+MAX_TEXT_CHARACTERS = 2_000_000
 MAX_GOLD_CHARACTERS = 100_000
 
 Target = Literal["agent", "model", "summarize"]
@@ -19,7 +19,12 @@ Unanswered = Literal["empty", "cut_off", "refused", "out_of_steps", "malformed"]
 Gold = Annotated[str, Field(max_length=MAX_GOLD_CHARACTERS)]
 
 
-class EvalOptions(BaseModel):
+class _Bounded(BaseModel):
+    # With a limit, pydantic also refuses half an emoji, which could be neither stored nor sent.
+    model_config = ConfigDict(str_max_length=MAX_TEXT_CHARACTERS)
+
+
+class EvalOptions(_Bounded):
     """How every case of a run is asked and scored."""
 
     target: Target = "agent"
@@ -39,7 +44,7 @@ class EvalOptions(BaseModel):
     judge_model: str | None = Field(None, max_length=300)
 
 
-class EvalPlan(BaseModel):
+class EvalPlan(_Bounded):
     """What the jobs of one run share."""
 
     suite: str
@@ -52,12 +57,12 @@ class EvalPlan(BaseModel):
     """The model that gave those answers."""
 
 
-class Message(BaseModel):
+class Message(_Bounded):
     role: Literal["system", "user", "assistant"]
-    content: str = Field(max_length=MAX_QUESTION_CHARACTERS)
+    content: str
 
 
-class Check(BaseModel):
+class Check(_Bounded):
     """One demand on an answer, met by any of its golds."""
 
     scorer: str | None = None
@@ -68,9 +73,9 @@ class Check(BaseModel):
     """The check as the suite wrote it."""
 
 
-class Case(BaseModel):
+class Case(_Bounded):
     id: str
-    question: str = Field(min_length=1, max_length=MAX_QUESTION_CHARACTERS)
+    question: str = Field(min_length=1)
     golds: list[Gold] = []
     """The right answers. Any one of them will do."""
     tags: list[str] = []
@@ -105,7 +110,7 @@ class Case(BaseModel):
         return [(check.scorer or usual, check) for check in checks]
 
 
-class Answer(BaseModel):
+class Answer(_Bounded):
     """What the target made of a case."""
 
     pred: str = ""
@@ -117,7 +122,7 @@ class Answer(BaseModel):
     seconds: float | None = None
 
 
-class Trial(BaseModel):
+class Trial(_Bounded):
     """One asking of one case: the input of an eval job."""
 
     case: Case

@@ -176,6 +176,7 @@ class StoredRun(BaseModel):
     model: str | None = None
     threshold: Score = DEFAULT_THRESHOLD
     options: EvalOptions = EvalOptions()
+    scorers: list[str] = []
     rows: list[Row] = Field(min_length=1)
 
 

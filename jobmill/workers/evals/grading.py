@@ -1,8 +1,11 @@
 """From an answer to its score, and the reason for a low one."""
 
 import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Real
+from typing import TypeVar
 
 from jobmill.errors import JobFailed
 from jobmill.llm.chat import Model
@@ -16,6 +19,10 @@ from jobmill.workers.evals.judge import judge
 from jobmill.workers.plugins import load_plugins
 
 PLUGIN_SECONDS = 120.0
+
+_T = TypeVar("_T")
+# Not the loop's own few threads: slow scorers must not hold up the worker's other duties.
+_threads = ThreadPoolExecutor(64, "jobmill-scorer")
 
 
 class Grader:
@@ -45,7 +52,7 @@ class Grader:
         for name, check in self._checks:
             if name == "rouge":
                 scored = "" if grade.reason == "no_match" else grade.extracted or answer.pred
-                metrics = await asyncio.to_thread(rouge_metrics, scored, check.golds)
+                metrics = await _in_thread(rouge_metrics, scored, check.golds)
                 grade.metrics = {metric: round(value, 2) for metric, value in metrics.items()}
         return grade
 
@@ -55,7 +62,7 @@ class Grader:
             return Grade(score=0, reason=answer.unanswered or "empty")
         extracted = None
         if self._options.extract:
-            extracted = await asyncio.to_thread(patterns.extract, self._options.extract, text)
+            extracted = await _in_thread(patterns.extract, self._options.extract, text)
             if not extracted:
                 return Grade(score=0, reason="no_match")
         grades = [await self._check(name, check, extracted or text) for name, check in self._checks]
@@ -68,7 +75,7 @@ class Grader:
         if name == scorers.JUDGE:
             score, explanation = await judge(self._case, check, text, self._options, self._model)
         elif name in scorers.SCORERS:
-            score = await asyncio.to_thread(self._best, name, text, check.golds)
+            score = await _in_thread(self._best, name, text, check.golds)
         else:
             score = max([await _plugin_score(self._plugins[name], text, g) for g in check.golds])
         score = round(100 - score if check.negate else score, 2)
@@ -98,7 +105,7 @@ async def _plugin_score(scorer: Scorer, text: str, gold: str) -> float:
             raise JobFailed("scorer_error", problem) from None
 
     try:
-        score = await asyncio.wait_for(asyncio.to_thread(call), PLUGIN_SECONDS)
+        score = await asyncio.wait_for(_in_thread(call), PLUGIN_SECONDS)
     except TimeoutError:
         raise JobFailed(
             "scorer_error", f"Scorer {scorer.name!r} took over {PLUGIN_SECONDS:g} s."
@@ -111,3 +118,7 @@ async def _plugin_score(scorer: Scorer, text: str, gold: str) -> float:
             f"Scorer {scorer.name!r} gave {score!r:.80}, not a number from 0 to 100.",
         )
     return float(score)
+
+
+async def _in_thread(function: Callable[..., _T], *arguments: object) -> _T:
+    return await asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
