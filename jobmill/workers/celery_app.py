@@ -7,10 +7,12 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from celery import Celery, bootsteps
+from celery.worker.consumer import Consumer
 from kombu import Queue
 from redis.connection import to_bool
 
 from jobmill.store import keys
+from jobmill.store.connection import Store
 from jobmill.workers.duty import Duty
 
 # Tasks only claim slices, so a few threads keep any number of calls in flight.
@@ -18,7 +20,7 @@ THREADS = 3
 
 
 def make_app(
-    redis_url: str,
+    store: Store,
     kinds: Sequence[str],
     take: Callable[[str, str, bool], None],
     duties: Sequence[Duty],
@@ -28,7 +30,7 @@ def make_app(
         del os.environ[name]
     app = Celery("jobmill", set_as_current=False, fixups=[])
     app.conf.update(
-        **_broker(redis_url),
+        **_broker(store.url),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
@@ -59,6 +61,13 @@ def make_app(
             for duty in duties:
                 duty.start()
 
+    class PromptConsumer(Consumer):  # type: ignore[misc]
+        def ensure_connected(self, connection: Any) -> Any:
+            # The store retries four times a second, where Celery would back off to 30 s.
+            store.redis.ping()
+            return super().ensure_connected(connection)
+
+    app.conf.worker_consumer = PromptConsumer
     app.task(name="jobmill.run_slice", shared=False)(run_slice)
     app.steps["worker"].add(Duties)
     return app

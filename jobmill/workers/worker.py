@@ -67,7 +67,7 @@ class Worker:
         if "summarize" in kinds and not self._endpoint.is_local:
             courier = Courier(settings, self._endpoint, leases, self._models.price_of_batch)
             self._duties.insert(0, courier)
-        self._app = make_app(redis_url, kinds, self._runner.take, self._duties)
+        self._app = make_app(store, kinds, self._runner.take, self._duties)
         self._is_stopping = threading.Lock()
         leases.heartbeat(self._advert(), [])
 
