@@ -1,0 +1,93 @@
+import json
+import signal
+import sys
+
+from jobmill.store import keys, topic
+from tests.support.mill import tickets
+from tests.support.waiting import eventually
+
+# Runs a worker whose disk misbehaves at the moment when it syncs a file of records.
+FAULTY_DISK = """
+import errno, os, signal, sys
+from pathlib import Path
+from jobmill.cli import main
+from jobmill.store.folders import LocalFolder
+
+write, fsync = LocalFolder.write, os.fsync
+
+def fault(descriptor):
+    if sys.argv[1] == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+def faulty_write(self, name, *args, **options):
+    is_faulty = name.endswith(sys.argv[2]) and not Path("mended").exists()
+    (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+    os.fsync = fault if is_faulty else fsync
+    write(self, name, *args, **options)
+
+LocalFolder.write = faulty_write
+main(["worker"])
+"""
+
+
+def start_faulty_worker(mill, fault, suffix, **env):
+    with (mill.folder / "faulty.log").open("w") as log:
+        return mill.start(
+            fault, suffix, command=[sys.executable, "-c", FAULTY_DISK], env=env, stderr=log
+        )
+
+
+def test_a_full_disk_holds_back_trimming_and_shows_as_lag(mill):
+    start_faulty_worker(mill, "full", ".jsonl", JOBMILL_TOPIC_ENTRIES=10, JOBMILL_CONCURRENCY=32)
+
+    done = mill.run(
+        "summarize", mill.write("in.jsonl", tickets(150)), "--out", "out.jsonl", expect=3
+    )
+
+    assert "archive is stuck" in done.stderr and "No space left" in done.stderr
+    assert len(mill.read_lines("out.jsonl")) == 150
+    archive = json.loads(mill.run("status", "--json").stdout)["archive"]
+    assert archive["lag_events"] == mill.redis.client.xlen(keys.TOPIC) == 151
+    assert "No space left" in archive["problems"][0]
+    assert [path.name for path in mill.archive.rglob("*") if path.is_file()] == ["archive.json"]
+
+    mill.write("mended", "")
+    assert len({record["job_id"] for record in mill.archived()}) == len(mill.archived()) == 150
+    assert 10 <= mill.redis.client.xlen(keys.TOPIC) < 151
+    mill.run("audit")
+
+
+def test_an_archiver_killed_mid_write_leaves_no_half_file_and_no_double(mill):
+    batch = mill.client().summarize_many(tickets(30))
+    for suffix in (".jsonl", "manifest.json"):
+        assert start_faulty_worker(mill, "kill", suffix).wait(90) == -signal.SIGKILL
+        assert topic.archive_lag(mill.store)[0] > 0
+        assert not list(mill.archive.rglob("manifest.json"))
+
+    mill.start_worker()
+
+    batch.wait(60)
+    mill.assert_exactly_once(batch.id, 30)
+    assert len(list(mill.archive.rglob("manifest.json"))) == 1
+    assert not list(mill.archive.rglob("*.part"))
+
+
+def test_a_worker_that_sees_another_folder_does_not_archive_until_it_is_adopted(mill):
+    first = mill.start_worker()
+    eventually(lambda: topic.archive_progress(mill.store).archive_id)
+    first.terminate()
+    first.wait()
+    elsewhere = {"JOBMILL_DATA_DIR": mill.folder / "elsewhere"}
+    stranger = mill.start_worker(**elsewhere)
+
+    mill.client().summarize("Where is my parcel?").wait(60)
+
+    eventually(lambda: (advert := mill.advert(stranger)) and advert.archive_problem)
+    assert "isn't this Redis's archive" in mill.run("status").stdout
+    assert "isn't this Redis's archive" in mill.run("doctor", expect=1).stdout
+    assert not (mill.folder / "elsewhere").exists()
+
+    mill.run("doctor", "--adopt-archive", env=elsewhere, expect=None)
+    eventually(lambda: topic.archive_lag(mill.store)[0] == 0)
+    assert len(list((mill.folder / "elsewhere").rglob("*.jsonl"))) == 1

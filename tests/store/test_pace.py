@@ -1,0 +1,53 @@
+from itertools import pairwise
+
+import pytest
+
+from jobmill.store import pace
+
+
+def book(store, worker="a", costs=(100,), **news):
+    """The booked starts, in seconds by Redis's clock, each late by at most the round trip."""
+    quiet = {"hold_ms": 0, "correction": 0, "accepted": 0, "throttled": 0}
+    _, delays = pace.book(store, "provider", worker, {**quiet, "costs": list(costs), **news})
+    return [store.now() + delay for delay in delays]
+
+
+def gaps(starts):
+    return [later - earlier for earlier, later in pairwise(starts)]
+
+
+def test_workers_share_one_even_schedule(store):
+    starts = [start for worker in "abcabc" for start in book(store, worker, [1] * 50, rpm=1)]
+
+    assert gaps(starts) == pytest.approx([61] * 5, abs=3)
+
+
+def test_a_limit_that_one_worker_saw_binds_the_others(store):
+    starts = book(store, "a", costs=[1000], seen_tpm=1000) + book(store, "b")
+
+    assert gaps(starts) == pytest.approx([61], abs=3)
+
+
+def test_a_setting_comes_before_a_header(store):
+    starts = book(store, rpm=1, seen_rpm=6000) + book(store, rpm=1, seen_rpm=6000)
+
+    assert gaps(starts) == pytest.approx([61], abs=3)
+
+
+def test_real_usage_settles_what_was_booked(store):
+    starts = book(store, costs=[1000], tpm=1000) + book(store, correction=-500, tpm=1000)
+
+    assert gaps(starts) == pytest.approx([30.6], abs=3)
+
+
+def test_retry_after_holds_every_worker(store):
+    now = store.now()
+    book(store, "a", hold_ms=60_000)
+
+    assert book(store, "b")[0] - now == pytest.approx(60, abs=3)
+
+
+def test_with_no_limit_everything_starts_at_once(store):
+    news = {"hold_ms": 0, "correction": 0, "accepted": 0, "throttled": 0, "costs": [9] * 200}
+
+    assert pace.book(store, "provider", "a", news) == (False, [0] * 200)

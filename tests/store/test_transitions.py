@@ -1,0 +1,191 @@
+"""Drives the scripts in random orders, as crashing and replaying callers would."""
+
+import json
+import time
+from collections import Counter
+from datetime import datetime
+from itertools import compress
+
+import orjson
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from jobmill.schemas.sessions import SessionWrite
+from jobmill.store import batches, keys
+from jobmill.store.batches import BatchSpec
+from jobmill.store.connection import Store
+from jobmill.store.leases import Claim, Ending, Leases, Outcome
+
+QUEUE = keys.QUEUE + "summarize"
+STATUSES = ("succeeded", "failed", "skipped", "cancelled")
+picks = st.integers(0, 100)
+
+
+class ReplayingStore(Store):
+    """Sends every script twice, as after a lost reply."""
+
+    def run(self, script, args, *bulk):
+        first = super().run(script, args, *bulk)
+        again = super().run(script, args, *bulk)
+        if script == "commit":
+            ended = [ending["status"] != "returned" for ending in args["endings"]]
+            assert list(compress(first, ended)) == list(compress(again, ended))
+        return again
+
+
+class Lifecycle(RuleBasedStateMachine):
+    def __init__(self, url):
+        super().__init__()
+        self.store = ReplayingStore(url)
+        self.redis = self.store.redis
+        self.redis.flushall()
+        self.workers = [Leases(self.store, name, lease_seconds=600) for name in "ab"]
+        self.sizes = {}
+        self.turns = []
+        self.held = []
+        self.fenced_off = set()
+
+    def pick_batch(self, pick):
+        return list(self.sizes)[pick % len(self.sizes)]
+
+    def status(self, batch_id):
+        return batches.read_status(self.store, batch_id)
+
+    @rule(size=st.integers(0, 12), seal=st.booleans())
+    def open(self, size, seal):
+        batch_id, _ = batches.open_batch(self.store, BatchSpec(kind="summarize", options="{}"))
+        self.sizes[batch_id] = 0
+        self.submit(len(self.sizes) - 1, size, seal)
+
+    @precondition(lambda self: self.sizes)
+    @rule(pick=picks, size=st.integers(0, 5), seal=st.booleans())
+    def submit(self, pick, size, seal):
+        batch_id = self.pick_batch(pick)
+        if not self.status(batch_id).sealed:
+            self.sizes[batch_id] += size
+            inputs = [
+                batches.encode_input({"id": str(n)}, b"{}") for n in range(self.sizes[batch_id])
+            ]
+            batches.submit(self.store, batch_id, 0, inputs, seal=seal)
+
+    @rule()
+    def submit_turn(self):
+        job_id = batches.new_job_id()
+        spec = BatchSpec(kind="summarize", options="{}", session="s")
+        batches.submit_single(self.store, job_id, spec, batches.encode_input({"id": "0"}, b"{}"))
+        self.sizes[job_id] = 1
+        self.turns.append(job_id)
+
+    @rule(pick=picks, room=st.sampled_from([0, 1, 2, 32]), duplicate=st.booleans())
+    def claim(self, pick, room, duplicate):
+        if message := self.redis.rpop(QUEUE):
+            token, batch_id, *_ = json.loads(json.loads(message)["body"])[0]
+            worker = self.workers[pick % 2]
+            claim = worker.claim(token, batch_id, "model", room)
+            if isinstance(claim, Claim):
+                assert self.status(batch_id).state == "running"
+                self.held += [(worker, claim, job) for job in claim.jobs]
+            if duplicate:
+                assert self.workers[0].claim(token, batch_id, "model", 32) is Outcome.STALE
+
+    @rule()
+    def lose_a_message(self):
+        self.redis.rpop(QUEUE)
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks, status=st.sampled_from(["succeeded", "failed", "skipped", "returned"]))
+    def commit(self, pick, status):
+        worker, claim, job = self.held.pop(pick % len(self.held))
+        record = {**job.known, "status": status, "token": claim.token}
+        ending = Ending(claim.token, claim.batch_id, job.index, status)
+        ending.record = b"" if status == "returned" else orjson.dumps(record)
+        if status == "succeeded" and claim.batch_id in self.turns:
+            ending.session = SessionWrite({"last": claim.batch_id}, claim.batch_id)
+        (outcome,) = worker.commit([ending])
+        if status != "returned":
+            assert outcome is (
+                Outcome.STALE if claim.token in self.fenced_off else Outcome.COMMITTED
+            )
+
+    @precondition(lambda self: self.held)
+    @rule(pick=picks, alone=st.booleans())
+    def outlive_a_lease(self, pick, alone):
+        worker, claim, job = self.held[pick % len(self.held)]
+        if alone:
+            worker.isolate(claim.token, job.index)
+        self.redis.zadd(keys.LEASES, {claim.token: 0}, xx=True)
+        self.fenced_off.add(claim.token)
+        self.sweep()
+
+    @rule()
+    def sweep(self):
+        for token in self.redis.zrange(keys.UNCLAIMED + "summarize", 0, -1):
+            self.redis.zadd(keys.UNCLAIMED + "summarize", {token: 0})
+        self.workers[0].sweep(["summarize"], retention_seconds=600, reap=True)
+
+    @precondition(lambda self: self.sizes)
+    @rule(pick=picks, action=st.sampled_from(["pause", "resume", "cancel", "retry"]))
+    def steer(self, pick, action):
+        batch_id = self.pick_batch(pick)
+        before = self.status(batch_id)
+        if action == "pause":
+            batches.pause(self.store, batch_id, "paused", "By hand.")
+        elif action != "retry":
+            getattr(batches, action)(self.store, batch_id)
+        elif before.state != "cancelling":
+            assert batches.retry(self.store, batch_id) == before.counts.failed
+            if before.counts.failed and batch_id in self.turns:
+                self.turns.remove(batch_id)
+                self.turns.append(batch_id)
+
+    @invariant()
+    def counters_records_and_events_agree(self):
+        events = [json.loads(fields[b"event"]) for _, fields in self.redis.xrange(keys.TOPIC)]
+        assert len({event["id"] for event in events}) == len(events)
+        latest = {}
+        for event in events:
+            assert abs(datetime.fromisoformat(event["time"]).timestamp() - time.time()) < 600
+            assert latest.get(event["subject"], {}).get("status", "failed") == "failed"
+            latest[event["subject"]] = event["data"]
+        live = Counter(c.batch_id for _, c, _ in self.held if c.token not in self.fenced_off)
+        for batch_id, size in self.sizes.items():
+            status = self.status(batch_id)
+            records = list(filter(None, batches.read_records(self.store, batch_id, 0, size)))
+            assert all(latest[record["job_id"]] == record for record in records)
+            counted = Counter({name: getattr(status.counts, name) for name in STATUSES})
+            assert counted == Counter(record["status"] for record in records)
+            assert (status.state == "finished") == (status.sealed and len(records) == size)
+            assert status.running == live[batch_id]
+        assert sum(live[turn] for turn in self.turns) <= 1
+
+    def teardown(self):
+        """Whatever happened, healthy workers can finish everything, and nothing leaks."""
+        for batch_id, size in self.sizes.items():
+            batches.resume(self.store, batch_id)
+            batches.submit(self.store, batch_id, size, [], seal=True)
+        for _ in range(500):
+            if not self.held and not batches.count_unfinished(self.store):
+                break
+            self.sweep()
+            self.claim(0, 32, duplicate=False)
+            while self.held:
+                self.commit(0, "succeeded")
+        assert {self.status(batch_id).state for batch_id in self.sizes} <= {"finished"}
+        self.counters_records_and_events_agree()
+        succeeded = [turn.encode() for turn in self.turns if self.status(turn).counts.succeeded]
+        assert self.redis.lrange(keys.SESSION_TURNS + "s", 0, -1) == succeeded
+        for prefix in (keys.SLICE, keys.SLICE_JOBS, keys.WAITING, keys.LEASES, keys.SESSION_QUEUE):
+            assert self.redis.keys(prefix + "*") == []
+        self.store.close()
+
+
+def test_any_order_of_transitions_gives_each_job_one_result(store):
+    options = settings(max_examples=30, stateful_step_count=40)
+    run_state_machine_as_test(lambda: Lifecycle(store.url), settings=options)
