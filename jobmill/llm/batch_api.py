@@ -72,7 +72,12 @@ class BatchApi:
             self._client.batches.cancel(remote_id)
 
     def download(self, file_id: str, target: IO[bytes]) -> None:
-        with self._calling(), self._client.files.with_streaming_response.content(file_id) as reply:
+        missing = (
+            f"The provider no longer has the answers in {file_id}. To pay for them again, cancel "
+            "the batch and run the command anew."
+        )
+        files = self._client.files.with_streaming_response
+        with self._calling(missing), files.content(file_id) as reply:
             target.writelines(reply.iter_bytes())
 
     def delete(self, file_id: str) -> None:

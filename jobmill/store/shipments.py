@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import orjson
 from pydantic import BaseModel
 
 from jobmill.schemas.records import check_format
@@ -58,7 +57,8 @@ class Visit:
     batch: dict[str, str]
     plan: Plan
     filed: int
-    answered: int
+    is_busy: bool
+    """Whether any of its jobs is running, or about to."""
     shipments: list[Shipment] = field(default_factory=list)
 
     @property
@@ -121,9 +121,9 @@ def begin_visit(leases: Leases) -> Visit | None:
     args = {"worker": leases.worker, "lease_ms": round(leases.lease_seconds * 200)}
     if not (reply := leases.store.run("begin_visit", args)):
         return None
-    batch_id, now, batch, plan, filed, answered, *shipments = reply
-    plan = Plan(**orjson.loads(plan))
-    visit = Visit(leases, batch_id.decode(), now / 1000, decode_hash(batch), plan, filed, answered)
+    batch_id, now, batch, plan, filed, busy, *shipments = reply
+    batch, plan = decode_hash(batch), Plan.model_validate_json(plan)
+    visit = Visit(leases, batch_id.decode(), now / 1000, batch, plan, filed, bool(busy))
     for stored in map(decode_hash, shipments):
         check_format(stored["format_version"], f"A shipment of batch {visit.batch_id}")
         visit.shipments.append(Shipment.model_validate(stored))

@@ -3,8 +3,16 @@
 -- long as its heartbeat lasts, however long an upload takes.
 --
 -- args: worker, lease_ms
--- returns: {batch id, now, batch hash, plan, filed jobs, answered jobs, shipment hash...} | {}
+-- returns: {batch id, now, batch hash, plan, filed jobs, 1 if jobs are running or about to else 0,
+--           shipment hash...} | {}
 --@include batch
+
+local function is_busy(batch)
+  for _, token in ipairs(redis.call('ZRANGE', '$UNCLAIMED' .. batch.kind, 0, -1)) do
+    if redis.call('HGET', '$SLICE' .. token, 'batch') == batch.id then return true end
+  end
+  return batch.running > 0 or redis.call('EXISTS', '$ANSWERED' .. batch.id) == 1
+end
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', '$VISITS', '-inf', now, 'LIMIT', 0, 16)) do
   local batch, problem = load_batch(id)
@@ -19,7 +27,7 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', '$VISITS', '-inf', now, 'LIMIT',
     local visit = {
       id, now, redis.call('HGETALL', batch.key),
       redis.call('HGET', '$COURIER' .. id, 'plan') or '{}',
-      redis.call('LLEN', '$FILED' .. id), redis.call('LLEN', '$ANSWERED' .. id),
+      redis.call('LLEN', '$FILED' .. id), is_busy(batch) and 1 or 0,
     }
     for _, shipment in ipairs(redis.call('SMEMBERS', '$SHIPMENTS' .. id)) do
       visit[#visit + 1] = redis.call('HGETALL', '$SHIPMENT' .. shipment)

@@ -11,7 +11,7 @@ import orjson
 from openai.types import Batch
 
 from jobmill.errors import BatchBlocked
-from jobmill.llm.batch_api import BatchApi, NotThere
+from jobmill.llm.batch_api import BatchApi
 from jobmill.llm.batch_rows import LOST, WITHOUT_BATCH_API, Answer, read_line
 from jobmill.llm.failures import Transient, classify
 from jobmill.llm.prices import Price
@@ -83,10 +83,7 @@ class Collecting:
         self, shipment: Shipment, file_id: str, never_ran: set[str]
     ) -> Iterator[tuple[str, Answer]]:
         with tempfile.TemporaryFile() as file:
-            try:
-                self.api.download(file_id, file)
-            except NotThere:
-                log(logging.ERROR, "the provider no longer has a file of answers", file=file_id)
+            self.api.download(file_id, file)
             file.seek(0)
             secret, blocked = self.api.endpoint.api_key, None
             rows = (read_line(line, shipment.api, self.price, secret) for line in file)

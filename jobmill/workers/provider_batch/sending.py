@@ -19,8 +19,8 @@ from jobmill.workers.logs import log
 
 MOST_BYTES = 195_000_000
 PAGE = 200
-# A stream that is still being submitted is shipped after this many polling intervals.
-GATHER_POLLS = 10
+# How long a file waits to fill while more requests may be coming.
+GATHER_SECONDS = 300
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Sending:
                 plan.gathering_since = None
                 file.seek(0)
                 self._hand_over(shipment, file)
-            elif not (visit.shipments or visit.answered or int(visit.batch.get("running", 0))):
+            elif "budget" in visit.batch and not (visit.shipments or visit.is_busy):
                 raise budget_reached()
 
     def recover(self, shipment: Shipment) -> None:
@@ -83,8 +83,7 @@ class Sending:
             plan.gathering_since = None
             return False
         plan.gathering_since = plan.gathering_since or visit.now
-        patience = GATHER_POLLS * self.settings.provider_batch_poll_seconds
-        is_overdue = visit.now > plan.gathering_since + patience
+        is_overdue = visit.now > plan.gathering_since + GATHER_SECONDS
         return (
             (visit.filed >= self._most_rows or visit.is_at_rest or is_overdue)
             and visit.batch["provider_batch"] == "1"

@@ -33,7 +33,7 @@ end
 
 -- An ending recalls a few followers and each of those two more, so no script has to move many.
 -- Those of a leader that failed ask for themselves, all at once: a round may take a day.
-local function follows_leader(batch, index, digest)
+local function follows_leader(batch, index, digest, is_caching)
   redis.call('HSETNX', '$LEADERS' .. batch.id, digest, index)
   local leader = redis.call('HGET', '$LEADERS' .. batch.id, digest)
   if leader == index then return false end
@@ -41,6 +41,7 @@ local function follows_leader(batch, index, digest)
     recall_followers(batch, leader, leader, 2)
     return false
   end
+  if not is_caching then return false end
   redis.call('ZADD', '$FOLLOWERS' .. batch.id, leader, index)
   count_away(batch, 1)
   return true

@@ -1,0 +1,64 @@
+import pytest
+
+from tests.cost.checks import echo, reaches, records
+from tests.cost.conftest import PRICES
+from tests.support.mill import tickets
+from tests.support.provider import error
+
+
+def finished(mill, rows, client=None, **options):
+    batch = (client or mill.client(**PRICES)).summarize_many(rows, **options)
+    return reaches(batch, "finished")
+
+
+def test_a_second_file_pays_only_for_its_new_tickets(running):
+    running.provider.reply = echo
+    finished(running, tickets(1000))
+    running.provider.calls.clear()
+    renumbered = [{**row, "id": f"new-{row['id']}"} for row in tickets(1100)]
+
+    status = finished(running, renumbered)
+
+    assert len(running.provider.calls) == 100
+    rows = records(running, status.id)
+    assert [(r["id"], r["summary"]) for r in rows] == [
+        (f"new-t{n}", [f"Ticket {n}"]) for n in range(1100)
+    ]
+    assert [row.get("cached", False) for row in rows] == [True] * 1000 + [False] * 100
+    assert {row["usage"]["cost_usd"] for row in rows[:1000]} == {0}
+    assert status.counts.cached == 1000
+    assert status.usage.cost_usd == pytest.approx(sum(row["usage"]["cost_usd"] for row in rows))
+    running.assert_exactly_once(status.id, 1100)
+
+
+def test_identical_tickets_in_one_file_cost_one_call(running):
+    status = finished(running, ["The parcel is late."] * 200)
+
+    assert (status.counts.succeeded, status.counts.cached) == (200, 199)
+    assert len(running.provider.calls) == 1
+
+
+def test_whatever_shapes_the_answer_is_part_of_the_key(running):
+    changes = [{}, {"language": "ko"}, {"prompt": "Be brief."}, {"fresh": True}]
+    changes.append({"client": running.client(model_name="another")})
+
+    assert [finished(running, ["Late."], **c).counts.cached for c in changes] == [0] * 5
+    assert finished(running, ["Late.", "Late!"]).counts.cached == 1
+    assert len(running.provider.calls) == 6
+
+
+def test_a_failure_is_not_cached(running):
+    running.provider.reply = lambda call: error(400, "No.")
+    assert finished(running, ["Ticket 1"]).counts.failed == 1
+    running.provider.reply = echo
+
+    counts = finished(running, ["Ticket 1"]).counts
+
+    assert (counts.succeeded, counts.cached) == (1, 0)
+
+
+def test_an_entry_lives_for_seven_days(running):
+    finished(running, ["Ticket 1"])
+
+    (key,) = running.redis.client.keys("jobmill:cache:*")
+    assert 6.9 * 86_400 < running.redis.client.ttl(key) <= 7 * 86_400

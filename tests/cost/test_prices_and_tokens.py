@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobmill.errors import InputError
+from jobmill.llm.chat import Prompt
+from jobmill.llm.endpoint import HUGGING_FACE_MODEL, OPENAI_MODEL
+from jobmill.llm.prices import cost_nanos, price_of
+from jobmill.llm.tokens import estimate_tokens, most_input_tokens
+from jobmill.settings import Settings
+
+# Model-written texts. `python -m benchmarks.token_estimate` prints the real counts anew.
+SAMPLES = json.loads(Path(__file__).with_name("texts.json").read_bytes())
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["name"])
+def test_the_estimate_is_within_a_quarter_of_a_real_tokenizer(sample):
+    assert estimate_tokens(sample["text"]) == pytest.approx(sample["o200k_base"], rel=0.25)
+
+
+@given(st.text(st.characters(codec="utf-8")))
+def test_any_text_has_an_estimate_and_a_ceiling_above_its_bytes(text):
+    ceiling = most_input_tokens(Prompt([{"role": "user", "content": text}]))
+    assert 1 <= estimate_tokens(text) <= len(text.encode()) + 1 < ceiling
+
+
+def test_half_an_emoji_is_counted():
+    assert estimate_tokens("환불 \ud83d") > 1
+
+
+@pytest.mark.parametrize("model", [OPENAI_MODEL, HUGGING_FACE_MODEL])
+def test_the_default_models_have_prices(model):
+    read, written = price_of(model, Settings())
+    assert 0 < read <= written < 100
+
+
+@pytest.mark.parametrize("name", ["GPT-4o", "openai/gpt-4o", "azure/gpt-4o", "gpt-4o-2024-08-06"])
+def test_a_price_is_found_by_name_whatever_the_url(name):
+    assert price_of(name, Settings(openai_base_url="http://localhost:1/v1")) == (2.5, 10)
+
+
+def test_a_model_with_many_hosts_takes_the_dearest():
+    from genai_prices import Usage, calc_price
+
+    name = "meta-llama/Llama-3.3-70B-Instruct"
+    read, _ = price_of(name, Settings())
+    for host in ("huggingface_novita", "huggingface_together"):
+        listed = calc_price(Usage(input_tokens=10**6), name, provider_id=host)
+        assert read >= float(listed.input_price) - 1e-9
+
+
+@pytest.mark.parametrize("name", ["test-model", "llama3.1:8b", "our/own", "", "/" * 300, "gemma-3"])
+def test_an_unlisted_or_free_model_has_an_unknown_price(name):
+    assert price_of(name, Settings()) is None
+
+
+def test_the_settings_come_first_and_may_say_zero():
+    assert price_of("gpt-4o", Settings(price_input=0, price_output=0)) == (0, 0)
+    assert cost_nanos(price_of("x", Settings(price_input=0.15, price_output=0.6)), 100, 10) == 21000
+
+
+def test_half_a_price_is_refused():
+    with pytest.raises(InputError, match="Set JOBMILL_PRICE_OUTPUT too"):
+        price_of("gpt-4o", Settings(price_input=1))
