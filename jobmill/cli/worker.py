@@ -1,10 +1,15 @@
+import signal
+import sys
+
 import click
 
-from jobmill.cli import common
+from jobmill.cli.terminal import say
 from jobmill.errors import InputError
-from jobmill.producers.backend import prepare_model
+from jobmill.producers.backend import Backend, prepare_model
 from jobmill.settings import Settings
 from jobmill.workers.kinds import NAMES
+
+REDIS_START_SECONDS = 10
 
 
 @click.command()
@@ -22,6 +27,7 @@ def command(kinds: tuple[str, ...], concurrency: int | None) -> None:
 
     On SIGTERM or Ctrl-C it stops claiming, finishes or hands back its jobs, and exits 0.
     """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the worker sets its own.
     from jobmill.workers.worker import Worker
 
     chosen = list(dict.fromkeys(kind.strip() for given in kinds for kind in given.split(",")))
@@ -29,6 +35,6 @@ def command(kinds: tuple[str, ...], concurrency: int | None) -> None:
         raise InputError(f"There is no job kind {unknown[0]!r}. Choose from {', '.join(NAMES)}.")
     settings = Settings.load() if concurrency is None else Settings.load(concurrency=concurrency)
     prepare_model(settings)
-    with common.connect(settings) as backend:
+    with Backend(settings, say, durable=True, patience=REDIS_START_SECONDS) as backend:
         backend.take_on_everything()
         Worker(settings, backend.store.url, chosen or NAMES, owns_redis=backend.is_embedded).run()

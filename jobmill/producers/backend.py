@@ -29,8 +29,13 @@ NO_REDIS = (
 
 
 class Backend:
-    def __init__(self, settings: Settings, notify: Notify, *, durable: bool = False) -> None:
-        """With `durable`, refuse rather than fall back to a Redis that keeps nothing."""
+    def __init__(
+        self, settings: Settings, notify: Notify, *, durable: bool = False, patience: float = 0
+    ) -> None:
+        """With `durable`, refuse rather than fall back to a Redis that keeps nothing.
+
+        `patience` is how many seconds Redis has to come up.
+        """
         self.settings = settings
         self.notify = notify
         self.is_embedded = settings.redis_url is None
@@ -40,7 +45,9 @@ class Backend:
         self._worker: EmbeddedWorker | None = None
         self._starting = threading.Lock()
         self._free_memory, self._measured_at = 0.0, -math.inf
-        self.store = Store(settings.redis_url or self._start_redis(durable))
+        self.store = Store(
+            settings.redis_url or self._start_redis(durable), first_patience=patience
+        )
         self.store.on_outage = lambda message: self.notify(message)
         self._cleanup.callback(self.store.close)
         try:

@@ -17,20 +17,22 @@ LONGEST_BLOCK_SECONDS = 2
 NOTICEABLE_SECONDS = 1
 OLDEST_REDIS = 7
 
+_PASSING_ERRORS = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError)
 _PASSING_REFUSALS = ("BUSY ", "MISCONF ", "MASTERDOWN ", "NOREPLICAS ")
 
 
 class Store:
     """A Redis that holds jobmill's records. Safe to share between threads.
 
-    Once Redis has answered, a command that gets no reply is repeated for `patience` seconds, so
-    everything sent through here must be safe to replay.
+    A command that gets no reply is repeated for `patience` seconds, so everything sent through
+    here must be safe to replay. Until Redis has answered once, `first_patience` applies.
     """
 
-    def __init__(self, url: str, *, patience: float = 60) -> None:
+    def __init__(self, url: str, *, patience: float = 60, first_patience: float = 0) -> None:
         self.url = url
         self.patience = patience
         self.on_outage: Callable[[str], None] | None = None
+        self._first_patience = first_patience
         self._has_answered = False
         self._in_outage = False
         self._script_hashes: dict[str, str] = {}
@@ -61,9 +63,16 @@ class Store:
                 return self.redis.execute_command("EVALSHA", sha, 0, named, *bulk)
             except exceptions.NoScriptError:
                 self._script_hashes.clear()
+            except exceptions.ResponseError as error:
+                raise UnavailableError(
+                    f"Redis at {self.address} couldn't run jobmill's {script} script: {error}. "
+                    "It must be a single Redis, where this user may run scripts on jobmill:* keys."
+                ) from None
 
     def info(self, section: str) -> dict[str, Any]:
         """A section of INFO. Empty on fakeredis, and where an ACL forbids it."""
+        if not self._has_answered:
+            self.redis.ping()
         try:
             return dict(self.redis.info(section))
         except exceptions.ResponseError:
@@ -75,6 +84,7 @@ class Store:
         return float(seconds + microseconds / 1e6)
 
     def close(self) -> None:
+        self.patience = 0
         self.redis.connection_pool.disconnect()
 
     def _load(self, script: str) -> str:
@@ -117,16 +127,11 @@ class Store:
             raise UnavailableError(
                 f"Redis at {self.address} refused the password. Correct JOBMILL_REDIS_URL."
             ) from None
-        if not (
-            isinstance(
-                error,
-                exceptions.ConnectionError | exceptions.TimeoutError | exceptions.ReadOnlyError,
-            )
-            or str(error).startswith(_PASSING_REFUSALS)
-        ):
+        is_passing = isinstance(error, _PASSING_ERRORS) or str(error).startswith(_PASSING_REFUSALS)
+        if not is_passing and self._has_answered:
             raise error
         is_there = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
-        if not is_there or waited >= self.patience:
+        if not is_passing or waited >= (self.patience if is_there else self._first_patience):
             raise UnavailableError(
                 f"Can't use Redis at {self.address}: {str(error).rstrip('.')}. "
                 "Check that it is running and that JOBMILL_REDIS_URL is right."

@@ -41,6 +41,7 @@ def test_a_message_that_dies_unclaimed_with_a_frozen_worker_is_sent_again(mill):
             return job
         frozen.send_signal(signal.SIGCONT)
         job.wait(30)
+        return None
 
     job = eventually(freeze_while_it_waits_for_a_message)
     frozen.kill()

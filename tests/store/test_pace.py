@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from jobmill.store import pace
+from jobmill.store import keys, pace
 
 
 def book(store, worker="a", costs=(100,), **news):
@@ -45,6 +45,17 @@ def test_retry_after_holds_every_worker(store):
     book(store, "a", hold_ms=60_000)
 
     assert book(store, "b")[0] - now == pytest.approx(60, abs=3)
+
+
+@pytest.mark.parametrize(("throttled", "rpm"), [(3, 0), (40, 60)])
+def test_only_heavy_throttling_is_taken_for_a_limit(store, throttled, rpm):
+    book(store)
+    (key,) = store.redis.keys(keys.PACE + "*")
+    store.redis.hset(key, "counted_since", round(store.now() * 1000) - 30_000)
+
+    book(store, accepted=30, throttled=throttled)
+
+    assert float(store.redis.hget(key, "guess")) == pytest.approx(rpm, rel=0.2)
 
 
 def test_with_no_limit_everything_starts_at_once(store):

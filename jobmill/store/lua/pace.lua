@@ -28,20 +28,21 @@ if args.seen_tpm then remember('tpm', args.seen_tpm) end
 local rpm = args.rpm or tonumber(stored.rpm or '')
 local tpm = args.tpm or tonumber(stored.tpm or '')
 
--- Where 429s come although the known limits are kept, or none is known, guess one: what the
--- provider accepted while it was refusing, creeping up while it isn't.
+-- Where 429s come although the known limits are kept, or none is known, guess one. Only heavy
+-- throttling measures it, since an overloaded provider also refuses a few calls at any rate.
 local span = now - number('counted_since')
-remember('accepted', number('accepted') + args.accepted)
-remember('throttled', number('throttled') + args.throttled)
-if span >= 1000 then
-  local accepted, throttled, guess = number('accepted'), number('throttled'), number('guess')
-  if throttled > accepted / 20 and accepted > 0 and span < 60000 then
-    remember('guess', math.max(accepted * 60000 / span, guess * 0.7, 6))
-    remember('guessed_at', now)
-  elseif guess > 0 and now - number('guessed_at') > 60000 then
+local accepted, throttled = number('accepted') + args.accepted, number('throttled') + args.throttled
+remember('accepted', accepted)
+remember('throttled', throttled)
+if span >= (accepted + throttled >= 20 and 1000 or 10000) then
+  if throttled > accepted / 3 and accepted > 0 and span < 60000 then
+    remember('measured', math.max(accepted * 60000 / span, number('guess') / 2, 6))
+    remember('measured_at', now)
+  end
+  if now - number('measured_at') > 60000 then
     remember('guess', 0)
-  elseif guess > 0 and accepted > 0 then
-    remember('guess', guess * 1.1)
+  else
+    remember('guess', throttled > 0 and number('measured') or number('guess') * 1.1)
   end
   remember('counted_since', now)
   remember('accepted', 0)
