@@ -28,20 +28,25 @@ class SharedCall(Generic[Request, Answer]):
         return answer
 
     async def _send_all(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._waiting:
-            group, self._waiting = self._waiting[:MOST_REQUESTS], self._waiting[MOST_REQUESTS:]
-            try:
-                answers = await loop.run_in_executor(
-                    self._thread, self._send, [request for request, _ in group]
-                )
-                for (_, future), answer in zip(group, answers, strict=True):
-                    if not future.done():
-                        future.set_result(answer)
-            except Exception as error:
-                for _, future in group:
-                    if not future.done():
-                        future.set_exception(error)
+            # All at once: a busy loop comes back here seldom, and commits mustn't fall behind.
+            waiting, self._waiting = self._waiting, []
+            starts = range(0, len(waiting), MOST_REQUESTS)
+            await asyncio.gather(
+                *(self._send_group(waiting[i : i + MOST_REQUESTS]) for i in starts)
+            )
             if 0 < len(self._waiting) < MOST_REQUESTS:
                 await asyncio.sleep(GATHER_SECONDS)
         self._sender = None
+
+    async def _send_group(self, group: list[tuple[Request, asyncio.Future[Answer]]]) -> None:
+        requests, loop = [request for request, _ in group], asyncio.get_running_loop()
+        try:
+            answers = await loop.run_in_executor(self._thread, self._send, requests)
+            for (_, future), answer in zip(group, answers, strict=True):
+                if not future.done():
+                    future.set_result(answer)
+        except Exception as error:
+            for _, future in group:
+                if not future.done():
+                    future.set_exception(error)

@@ -1,5 +1,6 @@
 """One worker process: puts the parts together, runs Celery, and stops in good order."""
 
+import gc
 import logging
 import math
 import os
@@ -76,6 +77,9 @@ class Worker:
         _allow_many_connections()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stop(self._settings.grace_seconds))
+        # Calls in flight hold many objects and make no cycles, so collecting often finds nothing.
+        gc.freeze()
+        gc.set_threshold(100_000, 20, 20)
         endpoint = self._endpoint
         log(
             logging.INFO,
