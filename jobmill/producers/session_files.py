@@ -40,7 +40,7 @@ def read_text(
                 raise InputError(f"Can't read {source.name}: {text.complaint}")
             if len(content := text.head(limit + 1)) > limit:
                 raise too_long
-            found.append((source.name, content.replace("\r\n", "\n")))
+            found.append((source.name, content.replace("\r\n", "\n").replace("\r", "\n")))
     if not found or not found[0][1].strip():
         raise InputError(f"{found[0][0] if found else path} is empty. Check the path.")
     return found[0]

@@ -45,7 +45,7 @@ async def compress(head: SessionHead, budget: int, model: Model) -> SessionHead:
     kept = _newest(head.recent, budget // 2, MAX_RECENT_TURNS // 2)
     old = head.recent[: -len(kept)]
     try:
-        summary = await summarize(Ticket(_story(head.digest, old, 1)), _COMPRESSION, model)
+        summary = await summarize(Ticket(_story(head.digest, old)), _COMPRESSION, model)
     except (JobFailed, JobSkipped):
         return head
     return replace(head, digest=summary.lines, recent=kept)
@@ -54,7 +54,7 @@ async def compress(head: SessionHead, budget: int, model: Model) -> SessionHead:
 def recall(head: SessionHead, budget: int) -> str:
     """The memory for the prompt. Only after failed compressions does it leave turns out."""
     shown = [fit(turn, budget) for turn in _newest(head.recent, 2 * budget, 2 * MAX_RECENT_TURNS)]
-    return _story(head.digest, shown, head.turns - len(shown) + 1)
+    return _story(head.digest, shown)
 
 
 def task_text(memory: str, text: str) -> str:
@@ -67,10 +67,11 @@ def task_text(memory: str, text: str) -> str:
     )
 
 
-def _story(digest: list[str], turns: list[Remembered], first_number: int) -> str:
-    parts = ["\n".join(["In short, before these:", *digest])] if digest else []
-    for number, turn in enumerate(turns, first_number):
-        parts.append(f"Turn {number} input:\n{turn.input}\nTurn {number} answer:\n{turn.answer}")
+def _story(digest: list[str], turns: list[Remembered]) -> str:
+    # Tags, since a small model copies labels such as "Answer:" into its summary.
+    parts = ["\n".join(["<older_turns>", *digest, "</older_turns>"])] if digest else []
+    for turn in turns:
+        parts.append(f"<input>\n{turn.input}\n</input>\n<answer>\n{turn.answer}\n</answer>")
     return "\n\n".join(parts)
 
 
