@@ -1,15 +1,13 @@
 """Opens the topic for a subscriber, and hands it one event at a time."""
 
 import threading
-import time
 import traceback
 import weakref
 from collections import deque
-from contextlib import suppress
 
 import orjson
 
-from jobmill.errors import InputError, JobmillError
+from jobmill.errors import InputError
 from jobmill.producers.backend import Backend
 from jobmill.schemas.events import Event, EventFilter, as_event
 from jobmill.store import groups
@@ -21,6 +19,7 @@ from jobmill.store.tail import Tail
 PAGE = 16
 POLL_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 60
+LEFT = "The subscriber left while handling it."
 
 
 def open_reader(
@@ -113,35 +112,27 @@ class Feed:
         """Without a group there is nowhere to keep the event, so the error is raised again."""
         if isinstance(self._reader, Tail):
             raise error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raised = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
         with self._lock:
-            if (taken := self._current) is None:
+            taken, self._current = self._current, None
+            if taken is None:
                 return
-            seconds = self._backend.settings.backoff_seconds * 2 ** min(taken.failures, 20)
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            raised = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
-            is_last = self._give_up_current(
-                f"{raised}: {error}", min(seconds, LONGEST_RETRY_SECONDS)
+            backoff = self._backend.settings.backoff_seconds * 2 ** min(taken.failures, 20)
+            failure = self._failure(
+                taken, f"{raised}: {error}", min(backoff, LONGEST_RETRY_SECONDS)
             )
+            self._reader.settle(failed=[failure])
         # Without the error's message, which may quote a ticket.
-        fate = "It is set aside" if is_last else "It will be tried again"
+        fate = "It is set aside" if failure.retry_seconds is None else "It will be tried again"
         self._backend.notify(f"The handler raised {raised} for event {taken.position}. {fate}.")
 
     def close(self, *, blame: bool = True) -> None:
         self.is_stopped = True
         with self._lock:
-            if blame and time.monotonic() - self._backend.store.last_trouble > 1:
-                with suppress(JobmillError):
-                    self._give_up_current("The subscriber left while handling it.", 0)
-            self._current = None
-            self._reader.close()
+            taken, self._current = self._current, None
+            self._reader.close([self._failure(taken, LEFT, 0)] if taken and blame else [])
 
-    def _give_up_current(self, error: str, retry_seconds: float) -> bool:
-        """Returns whether that was the event's last attempt."""
-        taken, self._current = self._current, None
-        if taken is None:
-            return False
+    def _failure(self, taken: Taken, error: str, retry_seconds: float) -> Failure:
         is_last = taken.failures + 1 >= self._max_attempts
-        self._reader.settle(
-            failed=[Failure(taken.position, error, None if is_last else retry_seconds)]
-        )
-        return is_last
+        return Failure(taken.position, error, None if is_last else retry_seconds)

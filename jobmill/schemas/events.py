@@ -15,8 +15,8 @@ from jobmill.schemas.records import Counts, Result, Usage, check_format
 JobEventType = Literal[
     "jobmill.job.succeeded", "jobmill.job.failed", "jobmill.job.skipped", "jobmill.job.cancelled"
 ]
-BatchEventType = Literal["jobmill.batch.finished"]
-TYPES: tuple[str, ...] = get_args(JobEventType) + get_args(BatchEventType)
+BATCH_FINISHED = "jobmill.batch.finished"
+TYPES: tuple[str, ...] = (*get_args(JobEventType), BATCH_FINISHED)
 
 Names = str | Iterable[str]
 
@@ -73,7 +73,7 @@ class JobEvent(Event):
 class BatchFinishedEvent(Event):
     """A batch's last job has ended."""
 
-    type: BatchEventType
+    type: Literal["jobmill.batch.finished"]
     data: BatchFinished
 
 

@@ -4,6 +4,8 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
@@ -86,9 +88,17 @@ class RemoteFolder:
             return bytes(self._files.cat_file(self._root + name))
 
     def find(self, pattern: str) -> list[str]:
+        # fsspec's glob makes a request for each folder, and reads the root as a pattern too.
+        parts = pattern.split("/")
+        fixed = takewhile(lambda part: not set(part) & set("*?["), parts[:-1])
         with _as_os_error():
-            found = self._files.glob(self._root + pattern)
-        return sorted(path.removeprefix(self._root) for path in found)
+            found = self._files.find(self._root + "/".join(fixed))
+        names = (path.removeprefix(self._root) for path in found)
+        return sorted(
+            name
+            for name in names
+            if name.count("/") == len(parts) - 1 and all(map(fnmatchcase, name.split("/"), parts))
+        )
 
     def remove_drafts(self, folder: str) -> None:
         """An upload that is cut short leaves no object."""

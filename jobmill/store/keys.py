@@ -84,3 +84,6 @@ VISITS = "jobmill:visits"  # sorted set: id of a batch with jobs away -> when to
 
 # By a hash of an HTTP route and an Idempotency-Key. Lives for the server's JOBMILL_RETENTION_DAYS.
 REQUEST = "jobmill:request:"  # string: the request's digest, and the batch or job that it made
+
+# By a subscriber group's name. A batch's fields go once the group has dealt with its events.
+GROUP_OPEN = "jobmill:group-open:"  # hash: batch -> pending job events, and finishes held back

@@ -2,15 +2,17 @@
 
 import logging
 import secrets
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from jobmill.errors import InputError, JobmillError, NotFoundError
-from jobmill.schemas.events import EventFilter
+from jobmill.schemas.events import BATCH_FINISHED, EventFilter
 from jobmill.schemas.records import check_format
 from jobmill.settings import Settings
 from jobmill.store import groups
@@ -20,6 +22,7 @@ from jobmill.store.topic import Entry, order
 
 READ_AHEAD = 500
 RENEWALS_PER_LEASE = 4
+FAREWELL_SECONDS = 2
 
 
 class Taken(NamedTuple):
@@ -33,6 +36,14 @@ class Failure(NamedTuple):
     error: str
     retry_seconds: float | None
     """None sets the event aside."""
+
+    def as_args(self) -> dict[str, Any]:
+        args = {
+            "position": self.position,
+            "error": self.error.encode(errors="replace").decode()[:500],
+        }
+        seconds = self.retry_seconds
+        return args if seconds is None else {**args, "delay_ms": round(seconds * 1000)}
 
 
 class Member:
@@ -92,8 +103,8 @@ class Member:
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
-    def take(self, most: int, block_seconds: float) -> list[Taken]:
-        """Up to `most` events that are due again, then as many new ones, so neither starves."""
+    def take(self, most: int, block_seconds: float, *, mixed: bool = False) -> list[Taken]:
+        """Up to `most` events that are due again, or else new ones. With `mixed`, some of each."""
         if self._renewer.ident is None:
             self._renewer.start()
         asked_at = time.monotonic()
@@ -107,7 +118,8 @@ class Member:
         wait = 0 if taken else block_seconds if next_due < 0 else min(block_seconds, next_due)
 
         room, self.is_idle = self._room(kept), True
-        if room and (self._end is None or order(cursor) < self._end):
+        has_more = self._end is None or order(cursor) < self._end
+        if room and has_more and (mixed or not taken):
             try:
                 return taken + self._take_new(cursor, passed, min(most, room), wait)
             except JobmillError:
@@ -120,7 +132,7 @@ class Member:
             # Whatever is still out once its lease has run out is with a member that lives.
             self._leave_at = self._leave_at or time.monotonic() + last_due
             self.is_over = next_due < 0 or asked_at > self._leave_at
-            if self.is_over and order(cursor) < self._end:
+            if self.is_over and has_more:
                 raise JobmillError(self._full_message())
         self._closed.wait(0 if self.is_over else min(wait, 0.1) if room else wait)
         return []
@@ -130,41 +142,44 @@ class Member:
         return position in self._held
 
     def settle(self, done: Sequence[str] = (), failed: Sequence[Failure] = ()) -> None:
-        failures = [
-            {"position": position, "error": error.encode(errors="replace").decode()[:500]}
-            | ({} if seconds is None else {"delay_ms": round(seconds * 1000)})
-            for position, error, seconds in failed
-        ]
-        self._run("settle_events", done=done, failed=failures)
+        self._run("settle_events", done=done, failed=[failure.as_args() for failure in failed])
         self._held.difference_update(done, [failure.position for failure in failed])
 
-    def close(self) -> None:
-        """Hand back what it holds. If Redis can't be told, the leases run out."""
+    def close(self, failed: Sequence[Failure] = ()) -> None:
+        """Hand back what it holds. If Redis can't be told at once, the leases run out."""
         self._closed.set()
         held, self._held = list(self._held), set()
-        self._ahead.clear()
-        if held and time.monotonic() - self._store.last_trouble > 1:
+
+        def hand_back() -> None:
             with suppress(JobmillError):
-                self._run("settle_events", released=held)
+                self._run("settle_events", failed=[f.as_args() for f in failed], released=held)
+
+        # No thread can be started, or run, while the interpreter exits.
+        if held and not sys.is_finalizing():
+            with suppress(RuntimeError):
+                farewell = threading.Thread(target=hand_back, daemon=True)
+                farewell.start()
+                farewell.join(FAREWELL_SECONDS)
 
     def _take_new(self, cursor: str, passed: int, most: int, wait: float) -> list[Taken]:
         ahead = self._read_ahead(cursor, passed, wait)
         if not ahead:
             return []
         self.is_idle = False
-        taken, looked_at = [], 0
+        found: list[tuple[str, bytes, str, str]] = []
+        looked_at = 0
         for entry, _ in ahead:
+            if event := self._wanted.parse(entry.event):
+                # A finish waits for the events before it, so it starts a page and keeps its turn.
+                if len(found) == most or (found and event["type"] == BATCH_FINISHED):
+                    break
+                found.append((*entry, event["data"]["batch_id"], event["type"]))
             looked_at += 1
-            if self._wanted.parse(entry.event):
-                taken.append(Taken(*entry))
-            if len(taken) == most:
-                break
         last, number = ahead[looked_at - 1]
         place = {"after": cursor, "cursor": last.position, "passed": number}
-        bulk = [part for event in taken for part in (event.position, event.event)]
         missed = number - passed - looked_at
-        if self._run("take_new_events", *bulk, **place, missed=missed) != b"taken":
-            return []
+        mine = set(self._run("take_new_events", *chain(*found), **place, missed=missed))
+        taken = [Taken(position, body) for position, body, *_ in found if position.encode() in mine]
         self._hold(taken)
         return taken
 

@@ -46,7 +46,7 @@ class Extent:
         named |= {"0": named["start"], "now": (self.newest, self.published)}
         if start in named:
             return named[start]
-        if re.fullmatch(r"[0-9]{1,14}-[0-9]{1,19}", start):
+        if re.fullmatch(r"[0-9]{1,14}-[0-9]{1,20}", start) and order(start)[1] <= _LAST_SEQUENCE:
             return "{}-{}".format(*order(start)), None
         try:
             moment = datetime.fromisoformat(start)

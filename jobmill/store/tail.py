@@ -48,7 +48,7 @@ class Tail:
     def settle(self, done: Sequence[str] = (), failed: Sequence[Failure] = ()) -> None:
         """There is no group to tell."""
 
-    def close(self) -> None:
+    def close(self, failed: Sequence[Failure] = ()) -> None:
         """It holds nothing."""
 
 

@@ -7,7 +7,11 @@
 
 local positions = redis.call('ZRANGE', group.aside, 0, -1)
 for _, position in ipairs(positions) do
-  if args.discard then forget(position) else schedule(position, {failures = 0}, now) end
+  if args.discard then
+    forget(position)
+  else
+    start_pending(position, {failures = 0, batch = read_tries(position).batch}, now)
+  end
 end
 redis.call('DEL', group.aside)
 return #positions

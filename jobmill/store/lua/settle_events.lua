@@ -19,7 +19,7 @@ for _, position in ipairs(args.done or {}) do forget(position) end
 for _, failure in ipairs(args.failed or {}) do
   local tries = mine(failure.position)
   if tries then
-    tries = {failures = tries.failures + 1, error = failure.error}
+    tries.failures, tries.error, tries.member = tries.failures + 1, failure.error, nil
     if failure.delay_ms then
       schedule(failure.position, tries, now + failure.delay_ms)
     else
@@ -30,7 +30,10 @@ end
 
 for _, position in ipairs(args.released or {}) do
   local tries = mine(position)
-  if tries then schedule(position, {failures = tries.failures, error = tries.error}, now) end
+  if tries then
+    tries.member = nil
+    schedule(position, tries, now)
+  end
 end
 
 local lost = {}

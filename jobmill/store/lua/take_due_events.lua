@@ -43,8 +43,8 @@ local function read_due()
   return due
 end
 
-local function wait_for(rank)
-  local due = redis.call('ZRANGE', group.due, rank, rank, 'WITHSCORES')[2]
+local function wait_for(command, from, to)
+  local due = redis.call(command, group.due, from, to, 'WITHSCORES', 'LIMIT', 0, 1)[2]
   return due and math.max(due - now, 0) or -1
 end
 
@@ -60,7 +60,7 @@ if args.most_failures and #due > 0 then
 end
 local place = redis.call('HMGET', group.key, 'cursor', 'passed')
 local reply = {'taken', place[1], place[2], redis.call('HLEN', group.events),
-  wait_for(0), wait_for(-1)}
+  wait_for('ZRANGEBYSCORE', '-inf', '(+inf'), wait_for('ZREVRANGEBYSCORE', '(+inf', '-inf')}
 for i = 1, math.min(#due, args.most) do
   local tries = read_tries(due[i])
   tries.member = args.member

@@ -43,7 +43,8 @@ class Courier(Duty):
         is_leaving = self._leaving.deadline is not None
         self._is_resting = False
         try:
-            page = self._member.take(self._width, 0 if is_leaving else POLL_SECONDS)
+            # Mixed, or retries of events that it always refuses could pass for an outage.
+            page = self._member.take(self._width, 0 if is_leaving else POLL_SECONDS, mixed=True)
         except NotFoundError:
             self._member.close()
             self._member = self._join()

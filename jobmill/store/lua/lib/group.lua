@@ -7,6 +7,7 @@ local group = {
   tries = '$GROUP_TRIES' .. args.group,
   due = '$GROUP_DUE' .. args.group,
   aside = '$GROUP_ASIDE' .. args.group,
+  open = '$GROUP_OPEN' .. args.group,
 }
 
 -- True if the group was deleted since this member joined, even if its name is in use again.
@@ -24,15 +25,43 @@ local function schedule(position, tries, due)
   redis.call('ZADD', group.due, due, position)
 end
 
+-- A batch.finished event is held back while any job event of its batch is pending, so that a
+-- subscriber can take it to mean "I have had them all". `tries.batch` marks job events.
+local function hold_back(position, batch)
+  local field = 'finishes:' .. batch
+  local earlier = redis.call('HGET', group.open, field) or ''
+  redis.call('HSET', group.open, field, earlier .. ' ' .. position)
+  schedule(position, {failures = 0}, '+inf')
+end
+
+local function start_pending(position, tries, due)
+  if tries.batch then redis.call('HINCRBY', group.open, tries.batch, 1) end
+  schedule(position, tries, due)
+end
+
+local function stop_pending(position, batch)
+  if redis.call('ZREM', group.due, position) == 0 or not batch
+      or redis.call('HINCRBY', group.open, batch, -1) > 0 then
+    return
+  end
+  local finishes = redis.call('HGET', group.open, 'finishes:' .. batch) or ''
+  for finish in string.gmatch(finishes, '%S+') do
+    redis.call('ZADD', group.due, 'XX', now, finish)
+  end
+  redis.call('HDEL', group.open, batch, 'finishes:' .. batch)
+end
+
 local function set_aside(position, tries)
+  stop_pending(position, tries.batch)
   redis.call('HSET', group.tries, position, cjson.encode(tries))
-  redis.call('ZREM', group.due, position)
   redis.call('ZADD', group.aside, now, position)
 end
 
 local function forget(position)
+  local tries = read_tries(position)
+  if not tries then return end
+  stop_pending(position, tries.batch)
   redis.call('HDEL', group.events, position)
   redis.call('HDEL', group.tries, position)
-  redis.call('ZREM', group.due, position)
   redis.call('ZREM', group.aside, position)
 end
