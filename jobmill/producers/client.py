@@ -15,7 +15,10 @@ from jobmill.producers.sessions import AsyncSessionCalls, SessionCalls
 from jobmill.producers.submission import Submission, keyed_job_id, submit_single
 from jobmill.producers.subscriptions import AsyncSubscribeCalls, SubscribeCalls
 from jobmill.producers.summaries import SummaryRequest, TicketLike, as_sound_ticket, as_ticket
+from jobmill.producers.turns import Run
+from jobmill.schemas.sessions import RunOptions
 from jobmill.settings import Settings
+from jobmill.store import batches
 
 _request = lru_cache(maxsize=32)(SummaryRequest)
 
@@ -91,7 +94,12 @@ class Client(SessionCalls, EvalCalls, SubscribeCalls):
 
     def job(self, job_id: str) -> Job:
         """A handle on an earlier single job. Raises `NotFoundError`."""
-        return Job(self._backend, self.batch(job_id).id)
+        fields = batches.read_fields(self._backend.store, job_id)
+        if fields["kind"] == "run":
+            return Run(
+                self._backend, job_id, RunOptions.model_validate_json(fields["options"]).session
+            )
+        return Job(self._backend, job_id)
 
     def _open(self, tickets: object, request: SummaryRequest, key: str | None) -> Submission:
         if isinstance(tickets, str | bytes | Mapping) or not isinstance(
