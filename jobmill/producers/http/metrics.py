@@ -14,11 +14,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from jobmill.producers.http.monitor import Monitor
-from jobmill.schemas.records import NANOS_PER_USD, JobStatus, WorkerStatus
+from jobmill.schemas.records import LATENCY_BOUNDS, NANOS_PER_USD, JobStatus, WorkerStatus
 from jobmill.store import fleet, replay, topic
 from jobmill.store.connection import Store
-
-LATENCY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 _QUEUE_GAUGES = {
     "waiting": ("queue_depth", "Jobs that no worker holds, outside paused batches."),
@@ -38,11 +36,11 @@ class Metrics(Collector):
         self._monitor = monitor
 
     def collect(self) -> Iterator[Metric]:
-        store, queues = self._monitor.backend.store, self._monitor.queues()
+        store, overview = self._monitor.backend.store, self._monitor.overview()
+        queues, workers = overview.queues, overview.workers
         for field, (name, meaning) in _QUEUE_GAUGES.items():
             values = {kind: getattr(queue, field) for kind, queue in queues.items()}
             yield _gauge(name, meaning, "kind", values)
-        workers = fleet.live_workers(store)
         serving = {kind: sum(kind in worker.kinds for worker in workers) for kind in queues}
         yield _gauge("workers", "Live workers that take this kind of job.", "kind", serving)
         yield from _totals(store, list(queues))

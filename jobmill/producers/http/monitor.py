@@ -9,16 +9,17 @@ from pydantic import BaseModel
 
 from jobmill.errors import JobmillError
 from jobmill.producers.backend import Backend
-from jobmill.producers.overview import QueueStatus
+from jobmill.producers.overview import Overview, QueueStatus, read_overview
 from jobmill.schemas.records import JobStatus
-from jobmill.store import browsing, fleet
+from jobmill.store import fleet
 
 KINDS = ("summarize", "run", "eval")
 SAMPLE_SECONDS = 2
 KEPT_SECONDS = 900
 # Counting a deep backlog of single jobs may take this share of Redis's time, however many watch.
-COUNTING_SHARE = 0.05
-NOTICEABLE_SECONDS = 0.05
+READING_SHARE = 0.1
+NOTICEABLE_SECONDS = 0.1
+STALEST_SECONDS = 10
 
 
 class Sample(BaseModel):
@@ -34,12 +35,12 @@ class Monitor:
         self.backend = backend
         self.stopping = threading.Event()
         self.samples: deque[Sample] = deque(maxlen=KEPT_SECONDS // SAMPLE_SECONDS)
-        self.trouble: str | None = None
+        self._trouble: str | None = None
         """Why the embedded worker can't run."""
         self._last: tuple[float, int, int] | None = None
-        self._counting = threading.Lock()
-        self._queues: dict[str, QueueStatus] = {}
-        self._count_again_at = 0.0
+        self._reading = threading.Lock()
+        self._overview: Overview | None = None
+        self._read_again_at = 0.0
 
     def run(self) -> None:
         while not self.stopping.is_set():
@@ -50,25 +51,17 @@ class Monitor:
                 self._last = None
             self.stopping.wait(SAMPLE_SECONDS)
 
-    def queues(self) -> dict[str, QueueStatus]:
-        """Every unfinished job, by kind."""
-        with self._counting:
+    def overview(self) -> Overview:
+        """Fresh, unless the last one was slow to read and is still recent."""
+        with self._reading:
             started = time.monotonic()
-            if started >= self._count_again_at:
-                self._queues = self._count()
+            if self._overview is None or started >= self._read_again_at:
+                self._overview = overview = read_overview(self.backend.store)
+                overview.queues = {kind: QueueStatus() for kind in KINDS} | overview.queues
+                overview.notices += filter(None, [self._trouble])
                 if (spent := time.monotonic() - started) > NOTICEABLE_SECONDS:
-                    self._count_again_at = started + min(spent / COUNTING_SHARE, 10)
-            return self._queues
-
-    def _count(self) -> dict[str, QueueStatus]:
-        queues = {kind: QueueStatus() for kind in KINDS}
-        for part in browsing.backlog(self.backend.store):
-            queue = queues.setdefault(part.kind, QueueStatus())
-            queue.waiting += part.waiting
-            queue.running += part.running
-            queue.paused += part.paused
-            queue.oldest_seconds = max(queue.oldest_seconds, part.oldest_ms / 1000)
-        return queues
+                    self._read_again_at = started + min(spent / READING_SHARE, STALEST_SECONDS)
+            return self._overview
 
     def _sample(self) -> None:
         totals, now = fleet.lifetime_totals(self.backend.store), time.monotonic()
@@ -89,6 +82,6 @@ class Monitor:
         try:
             self.backend.start_worker()
         except JobmillError as error:
-            if self.trouble is None:
+            if self._trouble is None:
                 self.backend.notify(str(error))
-            self.trouble = str(error)
+            self._trouble = str(error)

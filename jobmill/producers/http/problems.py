@@ -73,7 +73,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def refusal_for(error: errors.JobmillError) -> Refusal:
-    status, code = next(rest for kind, *rest in _STATUSES if isinstance(error, kind))
+    status, code = next(row[1:] for row in _STATUSES if isinstance(error, row[0]))
     return Refusal(status, code, " ".join([str(error), *getattr(error, "__notes__", [])]))
 
 

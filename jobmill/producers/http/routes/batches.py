@@ -4,19 +4,27 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from jobmill.errors import NewerFormatError, NotFoundError
 from jobmill.producers.handles import Batch, has_settled
 from jobmill.producers.http.routes.common import Connected, Cursor, Limit, Monitoring, Page, Wait
 from jobmill.producers.http.routes.jobs import Retried, poll
+from jobmill.schemas.evals.building import MICROS
 from jobmill.schemas.records import BatchStatus
 from jobmill.store import batches, browsing
+from jobmill.store.connection import Store
 
 router = APIRouter(prefix="/batches", tags=["batches"])
 
 
+class ListedBatch(BatchStatus):
+    threshold: float | None = None
+    average_score: float | None = Field(None, description="An eval's, over its scored answers.")
+
+
 class BatchPage(Page):
-    batches: list[BatchStatus]
+    batches: list[ListedBatch]
 
 
 @router.get("")
@@ -30,7 +38,7 @@ def list_batches(
     ):
         with suppress(NotFoundError, NewerFormatError):
             status = batches.read_status(backend.store, batch_id)
-            found += [status] if kind in (None, status.kind) else []
+            found += [_listed(backend.store, status)] if kind in (None, status.kind) else []
         if len(found) == limit or passed == batches.PAGE:
             return BatchPage(batches=found, next_cursor=cursor + passed)
     return BatchPage(batches=found, next_cursor=None)
@@ -74,3 +82,13 @@ def resume_batch(
 def retry_batch(batch_id: str, backend: Connected) -> Retried:
     """Run the failed jobs again."""
     return Retried(retried=Batch(backend, batch_id).retry())
+
+
+def _listed(store: Store, status: BatchStatus) -> ListedBatch:
+    listed = ListedBatch(**dict(status))
+    if status.kind == "eval":
+        fields = batches.read_fields(store, status.id)
+        listed.threshold = float(fields["threshold"])
+        if scored := int(fields.get("succeeded", 0)):
+            listed.average_score = int(fields.get("score_micros", 0)) / MICROS / scored
+    return listed

@@ -23,8 +23,9 @@ from jobmill.producers.http.routes.common import (
     Page,
     Wait,
 )
-from jobmill.schemas.records import Problem, Result
-from jobmill.store import batches, browsing
+from jobmill.schemas.records import BatchStatus, Problem, Result
+from jobmill.schemas.sessions import RunOptions
+from jobmill.store import batches, browsing, sessions
 from jobmill.store.connection import Store
 
 T = TypeVar("T")
@@ -109,12 +110,13 @@ def read_job(store: Store, job_id: str) -> JobView:
             f"No job has the id {job_id[:80]!r}. Those of a batch end in a dot and an index from 0."
         )
     record = next(batches.read_records(store, batch_id, index, index + 1))
+    reason = None if record else status.pause_reason or _pause_ahead(store, status)
     return JobView(
         id=job_id,
         kind=status.kind,
-        state="finished" if record else "paused" if status.pause_reason else "pending",
+        state="finished" if record else "paused" if reason else "pending",
         created_at=status.created_at,
-        pause_reason=None if record else status.pause_reason,
+        pause_reason=reason,
         result=Result.model_validate(record) if record else None,
     )
 
@@ -131,6 +133,20 @@ async def poll(
             return found
         pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
         await asyncio.sleep(min(pause, left))
+
+
+def _pause_ahead(store: Store, status: BatchStatus) -> Problem | None:
+    """A paused turn holds up its session's later ones."""
+    if status.kind != "run" or status.running:
+        return None
+    options = RunOptions.model_validate_json(batches.read_fields(store, status.id)["options"])
+    first = sessions.first_unfinished_turn(store, options.session)
+    reason = first and first != status.id and batches.read_status(store, first).pause_reason
+    # If this turn has ended since, the paused one is behind it.
+    if not reason or batches.read_fields(store, status.id)["state"] == "finished":
+        return None
+    message = f"The earlier turn {first} is paused. {reason.message} Resume or cancel that one."
+    return Problem(code="earlier_turn_paused", message=message)
 
 
 def _single(job_id: str) -> str:

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from jobmill.producers.http.monitor import Sample
 from jobmill.producers.http.routes.common import Monitoring
-from jobmill.producers.overview import Overview, read_overview
+from jobmill.producers.overview import Overview
 
 router = APIRouter(tags=["system"])
 
@@ -17,10 +17,7 @@ class Throughput(BaseModel):
 @router.get("/overview")
 def get_overview(monitor: Monitoring) -> Overview:
     """Workers, queues, the unfinished and the latest batches, and the archive's lag."""
-    overview = read_overview(monitor.backend.store)
-    overview.queues = monitor.queues()
-    overview.notices += filter(None, [monitor.trouble])
-    return overview
+    return monitor.overview()
 
 
 @router.get("/throughput")

@@ -24,10 +24,10 @@ export function batchPage(main, signal, id) {
       main.append(results.element);
     }
     const position = `${batch.position} ${batch.counts.failed} ${failureLimit}`;
+    results.refresh(batch, position !== shownPosition);
     if (position !== shownPosition) {
       const page = await get(`${path}/failures`, { signal, limit: failureLimit });
       show(failures, batch.counts.failed > 0 && failureCard(batch, page.failures));
-      results.refresh(batch);
       shownPosition = position;
     }
     if (batch.kind === "eval" && batch.finished_at !== reportedAt) {
@@ -59,6 +59,7 @@ function summary(batch, path, refresh) {
   const { counts, usage, state } = batch;
   const seconds = (Date.parse(batch.finished_at ?? new Date()) - Date.parse(batch.created_at)) / 1000;
   const question = "Cancel the jobs that haven't started? They can't be run again in this batch.";
+  const isEval = batch.kind === "eval";
   const count = (name) => counts[name] > 0 && number(counts[name]);
   return [
     h("div.title",
@@ -75,8 +76,8 @@ function summary(batch, path, refresh) {
       badge(state),
       progress(batch),
       facts({
-        Succeeded: number(counts.succeeded),
-        Failed: number(counts.failed),
+        [isEval ? "Scored" : "Succeeded"]: number(counts.succeeded),
+        [isEval ? "In error" : "Failed"]: number(counts.failed),
         Skipped: count("skipped"),
         Cancelled: count("cancelled"),
         Flagged: count("flagged"),

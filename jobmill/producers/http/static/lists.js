@@ -2,7 +2,7 @@
 
 import { get, keepFresh } from "./api.js";
 import { h, show } from "./dom.js";
-import { action, ago, badge, batchTable, card, clipped, empty, lines, number, outcome, plural, sessionLink, table } from "./parts.js";
+import { action, ago, badge, batchCells, batchTable, card, clipped, empty, lines, number, outcome, plural, sessionLink, table } from "./parts.js";
 
 // Keeps one page of a list fresh. `draw` is given the page and the buttons that turn it.
 function paged(main, signal, path, query, draw) {
@@ -30,8 +30,19 @@ export function batchesPage(main, signal) {
 export function evalsPage(main, signal) {
   paged(main, signal, "batches", { kind: "eval" }, ({ batches }, turner) =>
     card("Evals", turner, batches.length
-      ? batchTable(batches)
+      ? evalTable(batches)
       : empty("No eval here. Try ", h("code", "jobmill eval examples/evals/basics.yaml"))));
+}
+
+function evalTable(batches) {
+  const headings = ["Suite", "State", "Progress", ">In error", ">Threshold", ">Score", ">Started"];
+  return table("batches", headings, batches.map((batch) => h("tr",
+    batchCells(batch),
+    h(`td.figure.${batch.counts.failed ? "paused" : "muted"}`, number(batch.counts.failed)),
+    h("td.figure.muted", number(batch.threshold)),
+    h(`td.figure.${batch.average_score >= batch.threshold ? "succeeded" : "failed"}`,
+      h("strong", number(batch.average_score))),
+    h("td.figure.muted", ago(batch.created_at)))));
 }
 
 export function jobsPage(main, signal, only) {

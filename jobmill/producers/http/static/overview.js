@@ -55,11 +55,11 @@ function legend() {
 function chart(samples) {
   const { width, height } = CHART;
   const now = samples.at(-1)?.at ?? 0;
-  const minutes = Math.max(Math.round((now - (samples[0]?.at ?? 0)) / 60), 1);
+  const seconds = Math.max(now - (samples[0]?.at ?? 0), 60);
   const peak = Math.max(1, ...samples.map((sample) => sample.ended));
   const scale = 10 ** Math.floor(Math.log10(peak));
   const top = scale * [1, 2, 3, 4, 6, 8, 10].find((step) => step * scale >= peak);
-  const x = (sample) => (width * (1 - (now - sample.at) / (minutes * 60))).toFixed(1);
+  const x = (sample) => (width * (1 - (now - sample.at) / seconds)).toFixed(1);
   const trace = (name) => samples.map((s) => `${x(s)},${(height * (1 - s[name] / top)).toFixed(1)}`);
   const area = (name) => `M${x(samples[0])},${height} ${trace(name).join(" ")} V${height}`;
   const frame = { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img" };
@@ -72,7 +72,7 @@ function chart(samples) {
         h("path.area.failed", { d: area("failed") }),
         h("path.line.running", { d: `M${trace("ended").join(" ")}` }),
       ]),
-    h("div.times", h("span", `${minutes} min ago`), h("span", "now")));
+    h("div.times", h("span", `${duration(seconds)} ago`), h("span", "now")));
 }
 
 function workerList(workers) {

@@ -72,14 +72,20 @@ export function progress(batch) {
   return h("svg.progress", { role: "progressbar", ...meaning }, parts);
 }
 
-export function batchTable(batches) {
-  const headings = ["Batch", "State", "Progress", ">Jobs", ">Failed", ">Cost", ">Started"];
-  return table("batches", headings, batches.map((batch) => h("tr",
+export function batchCells(batch) {
+  return [
     h("td",
       h("a.name", { href: `#/batches/${batch.id}` }, batch.name || batch.id),
       h("small", [batch.kind, batch.model].filter(Boolean).join(" · "))),
     h("td", badge(batch.state)),
     h("td", progress(batch)),
+  ];
+}
+
+export function batchTable(batches) {
+  const headings = ["Batch", "State", "Progress", ">Jobs", ">Failed", ">Cost", ">Started"];
+  return table("batches", headings, batches.map((batch) => h("tr",
+    batchCells(batch),
     h("td.figure", number(ended(batch)), h("span.muted", ` / ${number(batch.counts.total)}`)),
     h(`td.figure.${batch.counts.failed ? "failed" : "muted"}`, number(batch.counts.failed)),
     h("td.figure", dollars(batch.usage.cost_usd)),

@@ -4,13 +4,12 @@ import { send, toast } from "./api.js";
 import { h } from "./dom.js";
 import { badge, card, facts, number, table } from "./parts.js";
 
+const VERDICTS = { PASS: ["succeeded", "PASS"], FAIL: ["failed", "FAIL"], ERROR: ["paused", "NO VERDICT"] };
 const DOWNLOADS = { HTML: "report.html", JUnit: "report.xml", JSON: "report" };
 
 export function reportCard(report, path) {
   const { counts, interval, threshold } = report;
-  const [tone, verdict] = counts.errors
-    ? ["paused", "NO VERDICT"]
-    : report.pass ? ["succeeded", "PASS"] : ["failed", "FAIL"];
+  const [tone, verdict] = VERDICTS[report.verdict];
   const downloads = Object.entries(DOWNLOADS).map(([label, name]) =>
     h("button", { onclick: () => download(path, name, report.batch_id), title: "Download" }, `↓ ${label}`));
   const tags = Object.entries(report.by_tag);

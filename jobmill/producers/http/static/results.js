@@ -18,11 +18,12 @@ export function resultsCard(path, kind, pageSignal) {
   const search = h("input", { type: "search", placeholder: label, "aria-label": label, maxlength: 200 });
   const filter = h("select", { "aria-label": "Filter" }, Object.keys(filters).map((name) => h("option", name)));
   const list = h("div");
-  let rows = [], cursor = 0, wanted = PAGE, total = 0, loading, isStale = false, typing;
+  let rows = [], cursor = 0, wanted = PAGE, total = 0, isStale = true, restUntil = 0, loading, typing;
 
   async function load({ again = false, quietly = false } = {}) {
     loading?.abort();
     const mine = (loading = new AbortController());
+    const started = performance.now();
     const signal = AbortSignal.any([pageSignal, mine.signal]);
     const query = { signal, q: search.value.trim(), partial: true, ...filters[filter.value] };
     let [found, next] = again ? [[], 0] : [rows, cursor];
@@ -40,9 +41,11 @@ export function resultsCard(path, kind, pageSignal) {
     } catch (error) {
       if (signal.aborted) return;
       show(list, empty(error.message));
+      isStale = true;
     }
     loading = null;
-    if (isStale) setTimeout(refresh, 1000);
+    // A search through a large batch that is still running isn't repeated back to back.
+    restUntil = performance.now() + 3 * (performance.now() - started);
   }
 
   function draw(isDone) {
@@ -54,10 +57,12 @@ export function resultsCard(path, kind, pageSignal) {
       isDone && cursor !== null && h("p.foot", h("button", { onclick: more }, "Show more")));
   }
 
-  function refresh(batch) {
-    total = batch?.counts.total ?? total;
-    isStale = Boolean(loading);
-    if (!loading) load({ again: true, quietly: true });
+  function refresh(batch, hasChanged) {
+    total = batch.counts.total;
+    isStale ||= hasChanged;
+    if (!isStale || loading || performance.now() < restUntil) return;
+    isStale = false;
+    load({ again: true, quietly: true });
   }
 
   filter.onchange = () => ((wanted = PAGE), load({ again: true }));
