@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from itertools import islice, takewhile
 
 import orjson
-from redis.exceptions import ResponseError
 
 from jobmill.errors import InputError, UnavailableError
 from jobmill.store import keys, topic
@@ -60,12 +59,9 @@ class Extent:
 
 
 def extent(store: Store) -> Extent:
-    try:
-        stream = store.redis.xinfo_stream(keys.TOPIC)
-    except ResponseError as error:
-        if "no such key" not in str(error):
-            raise
+    if not store.redis.exists(keys.TOPIC):
         return Extent(START, START, 0, 0)
+    stream = store.redis.xinfo_stream(keys.TOPIC)
     published, newest = stream["entries-added"], stream["last-generated-id"].decode()
     trimmed = published - stream["length"]
     if not trimmed:
@@ -146,7 +142,12 @@ class Replay:
         archive = self._open_archive()
         if self.passed is None and not _reaches_back(archive, self.position):
             self.passed = 0
-        yield from _entries(archive, self.position)
+        reached = order(self.position)
+        for entry in _entries(archive, self.position):
+            # After Redis is restored from a backup, a range can be archived twice.
+            if order(entry.position) > reached:
+                reached = order(entry.position)
+                yield entry
 
     def _leave_archive(self, archived: "_Archived") -> None:
         held = archived.held
