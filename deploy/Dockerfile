@@ -1,0 +1,25 @@
+# From the project's root: docker build -f deploy/Dockerfile -t jobmill .
+FROM python:3.11-slim AS build
+ARG EXTRAS=server,s3,local
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY jobmill jobmill
+RUN python -m venv /opt/jobmill \
+    && /opt/jobmill/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+
+FROM python:3.11-slim
+# A new volume takes its owner from the folder that it is mounted on.
+RUN groupadd --gid 10001 jobmill \
+    && useradd --uid 10001 --gid 10001 --no-create-home --no-log-init jobmill \
+    && install -d -o jobmill -g jobmill /data /cache
+COPY --from=build /opt/jobmill /opt/jobmill
+COPY --chown=10001:10001 deploy/worker_health.py /app/worker_health.py
+ENV PATH=/opt/jobmill/bin:$PATH \
+    HOME=/tmp \
+    XDG_CACHE_HOME=/cache \
+    JOBMILL_DATA_DIR=/data \
+    PYTHONUNBUFFERED=1
+USER 10001:10001
+WORKDIR /app
+EXPOSE 8000
+CMD ["jobmill", "worker"]

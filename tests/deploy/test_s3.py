@@ -1,0 +1,110 @@
+"""The archive on moto's S3 server, on loopback."""
+
+import json
+import os
+import secrets
+
+import boto3
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+from jobmill.errors import InputError
+from jobmill.store import fleet, keys, topic
+from jobmill.store.archive import Archive
+from jobmill.store.folders import open_folder
+from tests.deploy.stack import free_port
+from tests.support.mill import tickets
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def s3():
+    port = free_port()
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [n for n in os.environ if n.startswith(("AWS_", "FSSPEC_", "S3_"))]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        server.start()
+        yield boto3.Session().client("s3")
+        server.stop()
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"archive-{secrets.token_hex(4)}"
+    s3.create_bucket(Bucket=name)
+    return name
+
+
+@pytest.mark.parametrize("place", ["{tmp}/a", "s3://{bucket}", "s3://{bucket}/보관 [1]/jobmill/"])
+def test_a_bucket_behaves_like_a_local_folder(place, bucket, tmp_path):
+    folder = open_folder(place.format(tmp=tmp_path, bucket=bucket))
+    assert folder.find("*/*/*.jsonl") == []
+    with pytest.raises(FileNotFoundError):
+        folder.read("marker")
+    folder.write("marker", b"first", replace=False)
+    with pytest.raises(FileExistsError):
+        folder.write("marker", b"second", replace=False)
+    for name in ("d/b/2.jsonl", "d/b/1.jsonl", "d/b/1.jsonl", "d/b/1.json", "d/c/deep/3.jsonl"):
+        folder.write(name, name.encode())
+
+    assert folder.read("marker") == b"first"
+    assert folder.find("*/*/[0-9]*.jsonl") == ["d/b/1.jsonl", "d/b/2.jsonl"]
+    assert folder.find("d/b/*.json") == ["d/b/1.json"]
+    assert folder.read("d/b/2.jsonl") == b"d/b/2.jsonl"
+
+
+def test_a_listing_sees_what_another_worker_wrote(s3, bucket):
+    folder = open_folder(f"s3://{bucket}/a")
+    for number in range(2):
+        s3.put_object(Bucket=bucket, Key=f"a/d/b/{number}.jsonl", Body=b"")
+        assert len(folder.find("*/*/*.jsonl")) == number + 1
+
+
+def test_an_unknown_scheme_is_a_bad_setting():
+    with pytest.raises(InputError, match="JOBMILL_ARCHIVE_URL"):
+        Archive("nonesuch://archive")
+
+
+def test_workers_that_share_no_disk_archive_once_the_bucket_exists(s3, mill):
+    def problems():
+        return [worker.archive_problem for worker in fleet.live_workers(mill.store)]
+
+    mill.env |= {"JOBMILL_ARCHIVE_URL": "s3://late/jobmill", "JOBMILL_TOPIC_ENTRIES": 10}
+    for name in ("one", "two"):
+        mill.start_worker(wait=False, JOBMILL_DATA_DIR=name)
+    batch = mill.client().summarize_many(tickets(300, "배송"))
+    batch.wait(120)
+    eventually(lambda: len(problems()) == 2 and all(problems()))
+    assert "bucket" in problems()[0]
+    published = mill.events()
+    assert len(published) == 301
+
+    s3.create_bucket(Bucket="late")
+    eventually(lambda: topic.archive_lag(mill.store)[0] == 0 and problems() == [None, None])
+    assert mill.redis.client.xlen(keys.TOPIC) < 301
+    names = [found["Key"] for found in s3.list_objects_v2(Bucket="late")["Contents"]]
+    stored = {name: s3.get_object(Bucket="late", Key=name)["Body"].read() for name in names}
+    lines = [
+        line for name in names if name.endswith(".jsonl") for line in stored[name].splitlines()
+    ]
+    assert [json.loads(line)["job_id"] for line in lines] == [e["subject"] for e in published[:-1]]
+    assert any(name.endswith(f"{batch.id}/manifest.json") for name in names)
+    assert not list(mill.folder.rglob("*.jsonl"))
+
+    replayed = mill.run("events", "--from", "start").stdout.splitlines()
+    assert list(map(json.loads, replayed)) == published
+    mill.run("audit", batch.id)
