@@ -14,11 +14,15 @@ def measure(tickets: int = 3000, batches: int = 5) -> bool:
     For the repeats, retention and the cache last a second, and the topic keeps one batch's events.
     """
     with Rig(MILL) as rig:
-        empty = _stored_bytes(rig)
+        # A first batch takes what Redis spends only once, on scripts and statistics.
+        rig.start_worker()
+        rig.jobmill("summarize", write_tickets(rig.folder, 10, tickets), "--out", "first.jsonl")
+        rig.stop_workers()
+        empty, published = _stored_bytes(rig), rig.results()
         rig.submit(write_tickets(rig.folder, tickets))
         waiting = (_stored_bytes(rig) - empty) / tickets
         rig.start_worker()
-        rig.await_results(tickets + 1)
+        rig.await_results(published + tickets + 1)
         finished = (_stored_bytes(rig) - empty) / tickets
     report.show("a waiting ticket", f"{waiting:,.0f} bytes")
     report.show("a finished one: result, cache and event", f"{finished:,.0f} bytes")

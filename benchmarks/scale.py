@@ -53,7 +53,9 @@ def _run(tickets: int) -> Run:
         rig.start_worker()
         rig.await_workers()
         out = rig.folder / "summaries.jsonl"
-        start_up = rig.jobmill("summarize", write_tickets(rig.folder, 1, tickets), "--out", out)
+        # The quicker of two, since the first also warms the worker up.
+        singles = (write_tickets(rig.folder, 1, first) for first in (tickets, tickets + 1))
+        start_up = min(rig.jobmill("summarize", file, "--out", out).seconds for file in singles)
         file = write_tickets(rig.folder, tickets)
         with LuaCalls(rig) as lua:
             producer = rig.jobmill("summarize", file, "--out", out)
@@ -63,7 +65,7 @@ def _run(tickets: int) -> Run:
             if (summaries := sum(b"was charged twice" in line for line in lines)) != tickets:
                 raise RuntimeError(f"The export has {summaries:,} of {tickets:,} summaries.")
         return Run(
-            (producer.seconds - start_up.seconds) / tickets * 1000,
+            producer.seconds_after(start_up) / tickets * 1000,
             {"producer": producer.peak_mb, "worker": rig.peak_worker_mb, "export": export.peak_mb},
             export.seconds,
             rig.redis.info("memory")["used_memory_peak"] / 1e6,

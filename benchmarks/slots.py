@@ -15,7 +15,7 @@ MEDIAN_SECONDS = 2
 def measure(seconds: float = 12, repeats: int = 3) -> bool:
     """Slots kept busy: 500 of them, latency round 2 s, and one call in a hundred over 20 s.
 
-    Calls in flight are counted by the provider, from the worker's first result on.
+    Calls in flight are counted by the provider, once the worker has had a second to start.
     """
     busy, delays = zip(*(_run(seconds) for _ in range(repeats)), strict=True)
     report.show("calls in flight", report.spread([share * IN_FLIGHT for share in busy], 1))
@@ -25,9 +25,10 @@ def measure(seconds: float = 12, repeats: int = 3) -> bool:
 
 def _run(seconds: float) -> tuple[float, float]:
     with Rig(MILL, Provider(MEDIAN_SECONDS, sigma=1)) as rig:
-        rig.submit(write_tickets(rig.folder, round(IN_FLIGHT * (seconds / MEDIAN_SECONDS + 4))))
+        rig.submit(write_tickets(rig.folder, round(IN_FLIGHT * (seconds / MEDIAN_SECONDS + 5))))
         rig.start_worker()
         rig.await_results(1)
+        time.sleep(1)
         start = end = rig.provider.stats()
         unpublished = []
         while end.time < start.time + seconds:

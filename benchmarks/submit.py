@@ -29,7 +29,7 @@ def _rate(system: System, tickets: int) -> float:
     with Rig(system) as rig:
         # The quicker of two, since the first may have to fill the disk's cache.
         start_up = min(rig.submit(write_tickets(rig.folder, 1, first)).seconds for first in (0, 1))
-        return tickets / (rig.submit(write_tickets(rig.folder, tickets, 2)).seconds - start_up)
+        return tickets / rig.submit(write_tickets(rig.folder, tickets, 2)).seconds_after(start_up)
 
 
 if __name__ == "__main__":

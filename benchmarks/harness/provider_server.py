@@ -18,7 +18,7 @@ LINES = [
     "Support confirmed the duplicate charge and asked the carrier to trace the parcel.",
     "A refund was issued, and the customer will get an email once it has cleared.",
 ]
-OUTPUT_TOKENS = 60
+OUTPUT_TOKENS = (40, 80)
 COMPLETION = (
     b'{"id":"chatcmpl-%(call)024d","object":"chat.completion","created":1790000000,'
     b'"model":"gpt-5.4-mini","choices":[{"index":0,"message":{"role":"assistant","content":'
@@ -75,23 +75,24 @@ class Model:
 
     def call(self, transport: asyncio.Transport, request: bytes) -> None:
         now, read, headers = self._count_in_flight(), len(request) // 4, b""
+        written = self._random.randint(*OUTPUT_TOKENS)
         self._first_call = self._first_call or now
         if self._limit:
-            fits, headers = self._limit.admit(read + OUTPUT_TOKENS, now)
+            fits, headers = self._limit.admit(read + written, now)
             if not fits:
                 self._throttled += 1
                 refusal = TOO_FAST % self._limit.unit
                 transport.write(http_reply(b"429 Too Many Requests", refusal, headers))
                 return
         self._accepted += 1
-        self._tokens += read + OUTPUT_TOKENS
+        self._tokens += read + written
         self._last_call = now
         body = COMPLETION % {
             b"call": self._accepted,
             b"order": order[1] if (order := ORDER.search(request)) else b"1",
             b"read": read,
-            b"written": OUTPUT_TOKENS,
-            b"total": read + OUTPUT_TOKENS,
+            b"written": written,
+            b"total": read + written,
         }
         latency = self._median * self._random.lognormvariate(0, self._sigma)
         self._loop.call_later(

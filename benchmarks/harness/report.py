@@ -5,6 +5,7 @@ import inspect
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -57,6 +58,8 @@ def show_hardware() -> None:
 
 
 def run(measure: Measure, **arguments: float) -> bool:
+    # Ending as Ctrl-C does lets the rig stop its processes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"\n{(inspect.getdoc(measure) or '').splitlines()[0]}", flush=True)
     return measure(**arguments)
 

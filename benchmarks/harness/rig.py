@@ -69,6 +69,11 @@ class Finished:
     peak_mb: float
     stdout: str
 
+    def seconds_after(self, start_up: float) -> float:
+        if self.seconds <= start_up:
+            raise RuntimeError("The run was too short to tell from start-up. Raise --tickets.")
+        return self.seconds - start_up
+
 
 class Rig:
     """Keyword arguments are environment variables. It closes the provider that it is given."""

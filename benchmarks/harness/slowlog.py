@@ -4,6 +4,8 @@ import threading
 from statistics import median
 from typing import Self
 
+import redis
+
 from benchmarks.harness.rig import Rig
 
 SHORTEST_MICROSECONDS = 1000
@@ -16,7 +18,7 @@ class LuaCalls:
     """
 
     def __init__(self, rig: Rig) -> None:
-        self._redis = rig.redis
+        self._redis = redis.Redis.from_url(rig.redis_url, protocol=2)
         self._milliseconds: list[float] = []
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._collect, daemon=True)
@@ -32,6 +34,7 @@ class LuaCalls:
         self._is_over.set()
         self._thread.join()
         self._drain()
+        self._redis.close()
 
     @property
     def longest_ms(self) -> float:

@@ -1,14 +1,14 @@
-"""taskiq: its stream broker, which acknowledges, and the async SDK on aiohttp and uvloop."""
+"""taskiq: the async SDK on aiohttp and uvloop, and the list broker, which is its cheapest."""
 
 import asyncio
 
 import openai
 from redis.asyncio import BlockingConnectionPool, Redis
-from taskiq_redis import RedisStreamBroker
+from taskiq_redis import ListQueueBroker
 
 from benchmarks.peers import job
 
-broker = RedisStreamBroker(job.redis_url(), consumer_id="0")
+broker = ListQueueBroker(job.redis_url())
 _client = openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient())
 _results = Redis.from_pool(BlockingConnectionPool.from_url(job.redis_url()))
 
