@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from pydantic import TypeAdapter
@@ -59,8 +60,8 @@ class Execution:
             cached = orjson.loads(job.cached)
             success = Success({**cached["fields"], "cached": True}, cached["tally"] | {"cached": 1})
         else:
-            options = _options(kind.options, claim.batch["options"])
-            job_input = _adapter(kind.input).validate_json(job.body)
+            options = _options(cast(Hashable, kind.options), claim.batch["options"])
+            job_input = _adapter(cast(Hashable, kind.input)).validate_json(job.body)
             success = await kind.handle(
                 Job(self.id, options, job_input, self.model, settings, claim.session)
             )

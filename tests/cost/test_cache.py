@@ -62,3 +62,14 @@ def test_an_entry_lives_for_seven_days(running):
 
     (key,) = running.redis.client.keys("jobmill:cache:*")
     assert 6.9 * 86_400 < running.redis.client.ttl(key) <= 7 * 86_400
+
+
+def test_an_eval_of_the_summarizer_neither_reads_nor_writes_it(running):
+    running.provider.reply = echo
+    finished(running, ["Ticket 1"])
+    cases = [{"question": f"Ticket {n}", "gold": f"Ticket {n}"} for n in (1, 2)]
+
+    running.run("eval", running.write("cache-suite.jsonl", cases), "--target", "summarize")
+
+    assert len(running.provider.calls) == 3
+    assert len(running.redis.client.keys("jobmill:cache:*")) == 1

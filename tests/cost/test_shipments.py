@@ -1,0 +1,106 @@
+"""The courier's scripts on a real Redis, with the test in the workers' place."""
+
+import copy
+from contextlib import closing
+
+import orjson
+import pytest
+
+from jobmill.llm.batch_api import BatchApi
+from jobmill.llm.batch_rows import Request
+from jobmill.llm.chat import Prompt
+from jobmill.llm.endpoint import Endpoint
+from jobmill.schemas.records import WorkerStatus
+from jobmill.settings import Settings
+from jobmill.store import batches, keys
+from jobmill.store.leases import Ending, Leases
+from jobmill.store.shipments import Shipment, Superseded, begin_visit
+from jobmill.workers.provider_batch import sending
+from tests.support.batch_api import BatchProvider
+from tests.support.mill import tickets
+from tests.support.waiting import eventually
+
+REQUEST = orjson.dumps(Request(Prompt([{"role": "user", "content": "환" * 1000}]), 600, []))
+
+
+def claim_all(leases, batch_id):
+    redis = leases.store.redis
+    while tokens := redis.zrange(keys.UNCLAIMED + "summarize", 0, 0):
+        yield leases.claim(tokens[0].decode(), batch_id, "test-model", 32)
+
+
+def beat(leases, *, leaving=False):
+    advert = WorkerStatus(id=leases.worker, kinds=[], provider="p", model="m", concurrency=1)
+    leases.heartbeat(advert, [], leaving=leaving)
+
+
+@pytest.fixture
+def visit(mill):
+    """Of a batch whose four jobs have all filed a request, under a budget of 100 billionths."""
+    client = mill.client(price_input=1, price_output=1)
+    batch_id = client.summarize_many(tickets(4), provider_batch=True, budget=1e-7).id
+    leases = Leases(mill.store, "first", lease_seconds=0.5, cache_seconds=60)
+    for claim in claim_all(leases, batch_id):
+        leases.commit(
+            [
+                Ending(claim.token, batch_id, j.index, "returned", request=REQUEST)
+                for j in claim.jobs
+            ]
+        )
+    return begin_visit(leases)
+
+
+@pytest.fixture
+def shipment():
+    return Shipment(id="s", provider="p", api="chat", staged_at=0)
+
+
+def test_a_repeated_script_loads_and_counts_once(mill, visit, shipment):
+    (index, _), *_ = visit.first_filed(4)
+    assert visit.is_at_rest and not visit.is_busy
+
+    for _ in range(2):
+        assert visit.load(copy.copy(shipment), [40] * 4) == 2
+        visit.store_answers(shipment, [(index, b"{}", {"cost_nanos": 7})])
+
+    fields = batches.read_fields(mill.store, visit.batch_id)
+    assert (fields["reserved_pending"], fields["cost_nanos"], fields["away"]) == ("80", "7", "3")
+    assert len(visit.first_filed(4)) == 2
+
+
+def test_a_batch_stays_with_a_living_courier_and_a_dead_one_is_fenced(mill, visit, shipment):
+    living, second = Leases(mill.store, "first", 600), Leases(mill.store, "second", 0.5)
+    beat(living)
+    mill.store.redis.zadd(keys.VISITS, {visit.batch_id: 0})
+    assert begin_visit(second) is None
+
+    beat(living, leaving=True)
+    assert eventually(lambda: begin_visit(second)).filed == 4
+    with pytest.raises(Superseded):
+        visit.load(shipment, [1])
+
+
+def test_an_answer_outlasts_a_cancel_and_a_crash(mill, visit, shipment):
+    (index, _), *_ = visit.first_filed(4)
+    visit.load(shipment, [1])
+    visit.store_answers(shipment, [(index, b"paid for", {})])
+    batches.cancel(mill.store, visit.batch_id)
+
+    (doomed,) = claim_all(visit.leases, visit.batch_id)
+    eventually(lambda: visit.leases.sweep(["summarize"], 60, reap=True).reaped_jobs)
+    (again,) = claim_all(visit.leases, visit.batch_id)
+
+    assert again.token != doomed.token
+    assert [(job.index, job.answers) for job in again.jobs] == [(index, b"paid for")]
+    assert batches.read_status(mill.store, visit.batch_id).counts.cancelled == 3
+
+
+def test_a_file_stops_at_the_limit_of_bytes(visit, monkeypatch):
+    monkeypatch.setattr(sending, "MOST_BYTES", 10_000)
+    with closing(BatchProvider()) as provider:
+        api = BatchApi(Endpoint("stand-in", "test-model", base_url=provider.url))
+
+        sending.Sending(visit, api, Settings(), (0, 0)).send_if_ready()
+
+    assert provider.sizes == [3] and len(visit.first_filed(4)) == 1
+    assert 9000 < max(map(len, provider.contents.values())) <= 10_000
