@@ -91,8 +91,8 @@ def test_a_cancelled_run_keeps_its_rows_and_never_passes(mill):
 
 def test_an_interrupted_run_resumes_and_has_one_verdict_though_its_worker_dies(tmp_path):
     async def stall_on_the_last_case(call):
-        if "Say 4" in call.text:
-            await asyncio.Event().wait()
+        while "Say 4" in call.text and worker.returncode is None:
+            await asyncio.sleep(0.02)
         return echo(call)
 
     with Mill(tmp_path, JOBMILL_LEASE_SECONDS=1) as mill:
@@ -107,8 +107,7 @@ def test_an_interrupted_run_resumes_and_has_one_verdict_though_its_worker_dies(t
         worker.kill()
         worker.wait()
 
-        mill.provider.reset()
-        mill.provider.reply = echo
+        mill.provider.calls.clear()
         second = mill.start(*arguments)
         assert any(f"Resuming batch {batch_id}" in line for line in second.stderr)
         mill.start_worker()

@@ -34,6 +34,7 @@ LAYOUTS = {
     "nested.jsonl": '{"inputs": {"question": "번호?"}, "outputs": {"answer": "007"}}\n'
     '{"messages": [{"role": "user", "content": "Sum?"}, {"role": "assistant", "content": "4.50"}]}',
     "plain.csv": "Question,Answer\r\n번호?,007\r\nSum?,4.50\r\n",
+    "spaced.csv": 'n, q, a\n1,"번호?", 007\n2, Sum?, 4.50\n',
     "outputs.csv": "question,answer,expected\n번호?,1,007\nSum?,2,4.50\n",
     "korean.csv": "질문;정답\n번호?;007\nSum?;4.50\n".encode("cp949"),
     "list.yaml": YAML,

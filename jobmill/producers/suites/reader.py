@@ -187,7 +187,8 @@ def _messages(values: dict[str, Any], layout: Layout, prefix: str) -> list[Messa
         system += parts
     else:
         text = prefix + "\n\n".join([*parts, *as_texts([question])])
-        chat = [Message(role="user", content=text)]
+        # Over several lines, leading spaces may be the indentation of code.
+        chat = [Message(role="user", content=text if "\n" in text else text.lstrip(" "))]
     return [*(Message(role="system", content=text) for text in system), *chat]
 
 
