@@ -23,7 +23,7 @@ FLEETS = (1, 4)
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, nargs="?", default=SHARED_DATA / "gsm8k/test.jsonl")
-    parser.add_argument("--latency", type=float, default=1.0, help="seconds for each call")
+    parser.add_argument("--latency", type=float, default=2.0, help="seconds for each call")
     parser.add_argument("--concurrency", type=int, default=16, help="calls in flight per worker")
     parser.add_argument("--target", choices=["model", "agent"], default="model")
     arguments = parser.parse_args()
