@@ -26,7 +26,7 @@ MILLION = 1_000_000
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--million", action="store_true", help="add the runs of 1,000,000 tickets (6 GB of memory)"
+        "--million", action="store_true", help="add the runs of 1,000,000 tickets, which are slow"
     )
     million = parser.parse_args().million
     started = time.monotonic()

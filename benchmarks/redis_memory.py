@@ -3,7 +3,7 @@
 from benchmarks.harness import report
 from benchmarks.harness.rig import MILL, Rig
 from benchmarks.harness.tickets import TICKET_BYTES, write_tickets
-from jobmill.store import keys, topic
+from jobmill.store import keys
 
 ONE_SECOND_IN_DAYS = 1 / 86_400
 
@@ -54,7 +54,7 @@ def _after_each_batch(tickets: int, batches: int) -> list[int]:
 
 def _has_expired(rig: Rig) -> bool:
     is_kept = rig.redis.exists(keys.BATCHES) or rig.redis.keys(keys.CACHE + "*")
-    return not is_kept and not topic.archive_lag(rig.mill.store)[0]
+    return not is_kept and int(rig.redis.hget(keys.ARCHIVE, "archived")) >= rig.results()
 
 
 def _stored_bytes(rig: Rig) -> int:

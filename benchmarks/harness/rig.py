@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -86,7 +86,7 @@ class Rig:
         port = _free_port()
         server = RedisServer("--port", str(port), "--bind", "127.0.0.1", fsync=system.fsync)
         self.redis_url = server.url = f"redis://127.0.0.1:{port}/0"
-        self.redis = server.client
+        self.redis: Any = server.client
         settings = {
             "MODEL_NAME": MODEL,
             "JOBMILL_CONCURRENCY": IN_FLIGHT,

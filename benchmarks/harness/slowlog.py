@@ -2,7 +2,7 @@
 
 import threading
 from statistics import median
-from typing import Self
+from typing import Any, Self
 
 import redis
 
@@ -18,7 +18,7 @@ class LuaCalls:
     """
 
     def __init__(self, rig: Rig) -> None:
-        self._redis = redis.Redis.from_url(rig.redis_url, protocol=2)
+        self._redis: Any = redis.Redis.from_url(rig.redis_url, protocol=2)
         self._milliseconds: list[float] = []
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._collect, daemon=True)

@@ -6,6 +6,7 @@ It works when run without a file.
 import asyncio
 import os
 import sys
+from typing import Any
 
 import aiohttp
 import orjson
@@ -21,7 +22,7 @@ BULK = 100
 async def work() -> None:
     store = redis.asyncio.Redis.from_url(job.redis_url())
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    tickets: asyncio.Queue[bytes] = asyncio.Queue(BULK)
+    tickets: asyncio.Queue[Any] = asyncio.Queue(BULK)
     entries = []
 
     async def call(session: aiohttp.ClientSession) -> None:
