@@ -166,7 +166,7 @@ class Member:
         if not ahead:
             return []
         self.is_idle = False
-        found: list[tuple[str, bytes, str, str]] = []
+        found: list[tuple[Any, ...]] = []
         looked_at = 0
         for entry, _ in ahead:
             if event := self._wanted.parse(entry.event):

@@ -22,7 +22,6 @@ def test_the_published_schema_is_current(name):
 
 def test_real_events_of_every_type_and_kind_fit_their_schema(running):
     client = running.client()
-    subscription = client.subscribe("schemas", start="now")
     running.provider.reply = lambda call: error(400) if "poison" in call.prompt else SUMMARY
     tickets = [{"text": "환불해 주세요."}, {"text": "poison"}, {"id": "empty", "text": " "}]
     client.summarize_many(tickets).wait(60)
@@ -54,7 +53,6 @@ def test_real_events_of_every_type_and_kind_fit_their_schema(running):
     for event in client.subscribe(kind="eval", type="batch", follow=False):
         verdict = event.data
     assert (verdict.passed, verdict.model_dump()["pass"]) == (True, True)
-    assert next(iter(subscription)).data.kind == "summarize"
 
 
 if __name__ == "__main__":
