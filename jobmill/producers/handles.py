@@ -130,6 +130,9 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Result:
         """Block until the job has ended. Raises `BatchPausedError` or `TimeoutError`."""
+        # A quick job then costs two round trips, and no status.
+        first_wait = POLL_SECONDS if timeout is None else min(timeout, POLL_SECONDS)
+        batches.await_settling(self._batch._store, self.id, first_wait)
         while (result := self.result()) is None:
             self._batch.wait(timeout)
         return result
