@@ -25,6 +25,7 @@ def main(count: int = 120_000) -> int:
     fates = ["expired"]
     provider.fate = lambda batch: fates.pop() if fates else "completed"
     env = {"JOBMILL_PROVIDER_BATCH_POLL_SECONDS": 1, "MODEL_NAME": "gpt-5.4-mini"}
+    env["JOBMILL_TOPIC_ENTRIES"] = 2 * count  # Untrimmed, so that every event can be checked.
     with tempfile.TemporaryDirectory() as folder, Mill(folder, provider=provider, **env) as mill:
         started = time.monotonic()
         _run_with_kills(mill, count)

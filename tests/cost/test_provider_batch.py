@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from aiohttp import web
 
 from tests.cost.checks import assert_clean_finish, echo, reaches
 from tests.support.mill import tickets
@@ -117,6 +118,17 @@ def test_garbled_repeated_and_foreign_lines_cost_only_their_own_rows(shipping):
 
     assert (counts.succeeded, counts.failed) == (4, 1)
     assert shipping.provider.sizes == [5, 1, 1], "a lost row can't be paid for without end"
+
+
+def test_an_unreadable_file_of_answers_is_kept_and_not_paid_for_again(shipping):
+    shipping.provider.after["download"] = lambda: web.Response(text="<html>Sign in</html>")
+    batch = submit(shipping, tickets(20))
+
+    assert reaches(batch, "paused").pause_reason.code == "provider_batch_lost"
+    shipping.provider.after.clear()
+
+    assert_clean_finish(shipping, batch, 20)
+    assert shipping.provider.sizes == [20]
 
 
 def test_identical_tickets_cost_one_row_and_wait_without_running(shipping):

@@ -21,6 +21,7 @@ from jobmill.store.shipments import Shipment, Visit
 from jobmill.workers.logs import log
 
 PAGE = 500
+FEW_ROWS = 10
 # How long a full token queue is left alone, and a file's deletion tried, in polling intervals.
 PATIENCE_POLLS = 10
 
@@ -70,14 +71,23 @@ class Collecting:
             while page := list(islice(answers, PAGE)):
                 self._store(shipment, page)
         if remote.status == "completed":
-            # These may have been billed, so they use up an attempt and can't go round for ever.
-            lost = iter(set(visit.unanswered(shipment, shipment.rows)) - never_ran)
-            while page := [(index, LOST) for index in islice(lost, PAGE)]:
-                self._store(shipment, page)
+            self._note_lost(shipment, remote, never_ran)
         self._learn(shipment, remote)
         known = {name: file_id or "" for name, file_id in files.items()}
         visit.note(shipment, stage="collected", staged_at=visit.leases.store.now(), **known)
         log(logging.INFO, "provider batch ended", provider_batch=remote.id, status=remote.status)
+
+    def _note_lost(self, shipment: Shipment, remote: Batch, never_ran: set[str]) -> None:
+        """Rows missing from the files may have been billed, so they use up an attempt."""
+        lost = list(set(self.visit.unanswered(shipment, shipment.rows)) - never_ran)
+        if len(lost) > max(FEW_ROWS, shipment.rows // 10):
+            raise BatchBlocked(
+                "provider_batch_lost",
+                f"{len(lost):,} answers of the provider's batch {remote.id} are missing or "
+                "unreadable. To pay for them again, cancel the batch and run the command anew.",
+            )
+        for start in range(0, len(lost), PAGE):
+            self._store(shipment, [(index, LOST) for index in lost[start : start + PAGE]])
 
     def _answers(
         self, shipment: Shipment, file_id: str, never_ran: set[str]
