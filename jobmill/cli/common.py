@@ -12,6 +12,7 @@ from jobmill.llm import local
 from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.producers.backend import Backend, Notify
 from jobmill.producers.handles import Batch
+from jobmill.producers.submission import Submission
 from jobmill.settings import Settings
 
 MAX_PROMPT_BYTES = 1_000_000
@@ -81,6 +82,14 @@ def connect_and_announce(
             say(notice)
         backend.notify = say
         yield backend
+
+
+def name_batch(submission: Submission, *, detach: bool) -> None:
+    if submission.resumed:
+        ended = f"{submission.status.counts.ended:,} of its jobs have ended"
+        say(f"Resuming batch {submission.batch_id}: {ended}. --fresh starts a new one.")
+    elif not detach:
+        say(f"Batch {submission.batch_id}.")
 
 
 def show_detached(backend: Backend, batch_id: str, as_json: bool) -> None:

@@ -166,11 +166,7 @@ def _run(
             backend.start_worker(needs_model=request.needs_model)
         submission = Submission(backend, spec, request.content, "never" if fresh else "unfinished")
         batch = Batch(backend, submission.batch_id)
-        if submission.resumed:
-            ended = f"{submission.status.counts.ended:,} of its jobs have ended"
-            say(f"Resuming batch {batch.id}: {ended}. --fresh starts a new one.")
-        elif not detach:
-            say(f"Batch {batch.id}.")
+        common.name_batch(submission, detach=detach)
         with waiting.resumable(backend, batch.id):
             submission.send_all(request.inputs())
             if detach:

@@ -105,14 +105,10 @@ def command(
         )
         spec = request.spec(backend, ", ".join(Path(file).name for file in files))
         submission = Submission(backend, spec, inputs.content, "never" if fresh else "always")
-        batch, so_far = Batch(backend, submission.batch_id), submission.status
+        batch = Batch(backend, submission.batch_id)
         stack.enter_context(waiting.resumable(backend, batch.id))
-        if submission.resumed:
-            ended = f"{so_far.counts.ended:,} of its jobs have ended"
-            say(f"Resuming batch {batch.id}: {ended}. --fresh starts a new one.")
-        elif not detach:
-            say(f"Batch {batch.id}.")
-        if so_far.state != "finished" and not detach:
+        common.name_batch(submission, detach=detach)
+        if submission.status.state != "finished" and not detach:
             backend.start_worker()
             batch.resume()
         submission.send_all(inputs)

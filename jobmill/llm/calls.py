@@ -87,7 +87,7 @@ class JobModel:
         """A pause that `halt` cuts short."""
         loop = asyncio.get_running_loop()
         alarm: asyncio.Future[int] = loop.create_future()
-        timer = loop.call_later(seconds, lambda: alarm.done() or alarm.set_result(0))
+        timer = loop.call_later(seconds, lambda: None if alarm.done() else alarm.set_result(0))
         try:
             await self._wait(alarm)
         finally:

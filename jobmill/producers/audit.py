@@ -5,6 +5,7 @@ It is safe beside running workers. What ends while it reads is left for the next
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
 import orjson
@@ -59,7 +60,6 @@ class _Auditor:
         last = topic.bounds(store)[1]
         self._published = _by_batch(_topic_events(store, last), batch_id)
         self._first, self._last = topic.order(topic.bounds(store)[0]), topic.order(last)
-        self._archived_singles: dict[str, list[_Seen]] | None = None
 
     def note(self, mismatches: Iterable[str]) -> None:
         for mismatch in mismatches:
@@ -88,11 +88,15 @@ class _Auditor:
         if is_still and topic.order(before.position or topic.START) <= self._last:
             self.note(mismatches)
 
+    @cached_property
+    def _archived_singles(self) -> dict[str, list[_Seen]]:
+        return _by_batch(self._archive.single_job_events())
+
     def _read_archive(self, batch_id: str) -> list[_Seen]:
-        if not batches.is_single(batch_id):
+        if batches.is_single(batch_id):
+            found = self._archived_singles
+        else:
             found = _by_batch(self._archive.events(batch_id=batch_id))
-        elif (found := self._archived_singles) is None:
-            found = self._archived_singles = _by_batch(self._archive.single_job_events())
         return [seen for seen in found[batch_id] if seen.position <= self._last]
 
     def _compare_copies(self, published: list[_Seen], archived: list[_Seen]) -> Iterator[str]:

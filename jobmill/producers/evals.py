@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import orjson
 
@@ -20,6 +20,9 @@ from jobmill.schemas.evals import EvalReport
 from jobmill.schemas.evals.building import build_report
 from jobmill.schemas.evals.comparison import compare
 from jobmill.store import batches, fleet, keys
+
+if TYPE_CHECKING:
+    from jobmill.producers.client import Client
 
 WORKER_START_SECONDS = 60
 
@@ -95,7 +98,7 @@ class EvalCalls:
 
 
 class AsyncEvalCalls:
-    _client: EvalCalls
+    _client: "Client"
 
     async def eval(
         self, suite: SuiteSource, *, key: str | None = None, **options: Unpack[EvalArguments]

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobmill.errors import InputError, NotFoundError
 from jobmill.producers.backend import Backend
 from jobmill.producers.turns import AsyncRun, Run, TurnRequest
 from jobmill.schemas.sessions import Session, SessionInfo
 from jobmill.store import sessions
+
+if TYPE_CHECKING:
+    from jobmill.producers.client import Client
 
 
 class SessionCalls:
@@ -54,7 +57,7 @@ class SessionCalls:
 
 
 class AsyncSessionCalls:
-    _client: SessionCalls
+    _client: "Client"
 
     async def run(
         self, session: str, text: str, *, agent: str | None = None, key: str | None = None

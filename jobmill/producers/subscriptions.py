@@ -4,11 +4,15 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from jobmill.errors import InputError
 from jobmill.producers.backend import Backend
 from jobmill.producers.feed import Feed, open_reader
 from jobmill.schemas.events import Event, EventFilter, Names
+
+if TYPE_CHECKING:
+    from jobmill.producers.client import Client
 
 
 class Subscription:
@@ -121,7 +125,7 @@ class SubscribeCalls:
 
 
 class AsyncSubscribeCalls:
-    _client: SubscribeCalls
+    _client: "Client"
 
     async def subscribe(
         self,

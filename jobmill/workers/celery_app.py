@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from celery import Celery, bootsteps
 from celery.worker.consumer import Consumer
 from kombu import Queue
-from redis.connection import to_bool
+from redis.connection import FALSE_STRINGS
 
 from jobmill.store import keys
 from jobmill.store.connection import Store
@@ -92,6 +92,6 @@ def _broker(redis_url: str) -> dict[str, Any]:
     if parts.scheme == "rediss":
         tls: dict[str, Any] = {name: value for name, value in query.items() if name[:4] == "ssl_"}
         if "ssl_check_hostname" in tls:
-            tls["ssl_check_hostname"] = to_bool(tls["ssl_check_hostname"])
+            tls["ssl_check_hostname"] = tls["ssl_check_hostname"].upper() not in FALSE_STRINGS
         broker["broker_use_ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **tls}
     return broker
