@@ -1,0 +1,65 @@
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobmill.settings import Settings
+from tests.support.mill import finish
+from tests.support.provider import SUMMARY
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "source", blocks("README.md", "python") + blocks("docs/python.md", "python"), ids=len
+)
+def test_python_examples_run(running, source):
+    done = finish(running.start("-c", source, command=[sys.executable]))
+
+    assert "The customer has a problem." in done.stdout
+
+
+def test_the_readmes_first_commands_run(running):
+    shutil.copytree(ROOT / "examples", running.folder / "examples", dirs_exist_ok=True)
+    running.provider.reply = lambda call: (
+        f"<code>final_answer({SUMMARY})</code>" if "final_answer" in call.prompt else SUMMARY
+    )
+    lines = [line for line in blocks("README.md", "sh")[1].splitlines() if line[:8] == "jobmill "]
+
+    done = [
+        running.run(
+            *shlex.split(line, comments=True)[1:], expect=None, env={"MODEL_NAME": "gpt-5.4-mini"}
+        )
+        for line in lines
+    ]
+
+    # The eval fails, as it should with a model that only ever summarizes.
+    assert [command.returncode for command in done] == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "settings.md").read_text()
+
+    assert [f for f in Settings.model_fields if f"`{Settings.variable(f)}`" not in page] == []
