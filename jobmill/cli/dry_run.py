@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from jobmill.cli.terminal import dollars, plural, show, show_json
-from jobmill.errors import InputError
 from jobmill.llm.endpoint import OPENAI_MODEL
 from jobmill.producers import estimate as estimating
+from jobmill.producers.backend import check_budget
 from jobmill.producers.estimate import Estimate
 from jobmill.producers.summaries import SummaryRequest
 from jobmill.schemas.tickets import Ticket
@@ -25,8 +25,7 @@ def show_estimate(
     as_json: bool,
 ) -> None:
     """The reader names the columns that it chose, on standard error, as `rows` is consumed."""
-    if request.budget is not None and not 0 < request.budget < 1e9:
-        raise InputError(f"The budget must be a number of dollars above 0, not {request.budget}.")
+    check_budget(request.budget)
     found = estimating.estimate((ticket for ticket, _ in rows), request, settings)
     if as_json:
         show_json({"estimate": True, **asdict(found)}, indent=2)

@@ -4,11 +4,11 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from jobmill.cli.terminal import dollars, plural, say
-from jobmill.errors import UnavailableError
+from jobmill.errors import JobmillError, UnavailableError
 from jobmill.producers.backend import Backend
 from jobmill.producers.handles import Batch, raise_if_paused
 from jobmill.schemas.records import BatchStatus
@@ -29,9 +29,14 @@ def resumable(backend: Backend, batch_id: str) -> Iterator[None]:
             interrupt.add_note("Without Redis there is nothing to resume.")
         else:
             fate = "Finished jobs are kept" if backend.is_embedded else "The workers go on"
-            again = "" if batches.is_single(batch_id) else "the same command again or "
+            again = "the same command again" + (" without --fresh" * ("--fresh" in sys.argv))
+            ways = [] if batches.is_single(batch_id) else [again]
+            backend.store.patience = 0
+            with suppress(JobmillError):
+                if batches.read_status(backend.store, batch_id).sealed:
+                    ways.append(f"`jobmill wait {batch_id}`")
             interrupt.add_note(
-                f"{fate}. To resume, run {again}`jobmill wait {batch_id}`. "
+                f"{fate}. To resume, run {' or '.join(ways) or '`jobmill wait`'}. "
                 f"To give up, `jobmill cancel {batch_id}`."
             )
         raise

@@ -149,12 +149,14 @@ class JobModel:
     async def _blame(self, model: str, rejected: Rejected) -> None:
         """A rejection fails its job alone, unless the provider would reject anything."""
         self._calls.rejections_in_a_row += 1
-        is_suspicious = self._calls.rejections_in_a_row >= REJECTIONS_BEFORE_PROBING
-        if (is_suspicious or rejected.status in (403, 404)) and not await self._provider_works(
-            model
-        ):
-            if rejected.status == 404:
-                raise unknown_model("HTTP 404")
+        is_suspicious = (
+            rejected.may_lack_model
+            or rejected.status == 403
+            or self._calls.rejections_in_a_row >= REJECTIONS_BEFORE_PROBING
+        )
+        if is_suspicious and not await self._provider_works(model):
+            if rejected.may_lack_model:
+                raise unknown_model(f"HTTP {rejected.status}")
             message = f"{rejected} It rejects a trivial one too. Check the key and the model."
             raise BatchBlocked("key_refused" if rejected.status == 403 else "rejected", message)
         raise rejected
@@ -167,8 +169,10 @@ class JobModel:
                 return True
             try:
                 await self._attempt(model, PROBE, 0, calls.provider.quirks(model).unsupported)
-            except (Transient, Throttled):
+            except Transient:
                 continue
+            except Throttled:
+                return True
             except JobFailed:
                 return False
             return True
@@ -191,6 +195,9 @@ class JobModel:
         except Throttled as throttled:
             calls.counters["throttled"] += 1
             calls.pacer.note_throttled(booked, throttled.retry_after)
+            raise
+        except (JobFailed, BatchBlocked):
+            calls.pacer.refund(booked)
             raise
         finally:
             if not permit.cancel() and not permit.cancelled() and not permit.exception():

@@ -50,6 +50,8 @@ class Rejected(JobFailed):
         super().__init__("rejected", message)
         self.status = status
         self.details = details
+        self.may_lack_model = status == 404 or bool(_NO_SUCH_MODEL.search(details))
+        """Only a suspicion, since the provider may be quoting the ticket."""
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str], secret: str = "") -> Exception:
@@ -74,13 +76,15 @@ def classify(status: int, body: Any, headers: Mapping[str, str], secret: str = "
         )
     if status == 402 or (status < 500 and _NO_QUOTA.search(labels)):
         return BatchBlocked("quota_exhausted", f"The quota is used up ({said}). Add credit.")
-    if status == 413 or (status in (400, 422, 429, 500) and _TOO_LONG.search(details)):
+    if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(details)):
         return ContextOverflow()
+    if status == 429 and "request too large" in text.lower():
+        return ContextOverflow()  # It is over a whole minute's tokens, so waiting can't help.
     if status == 429:
         return Throttled(_retry_after(headers) or _time_to_reset(headers))
     if status >= 500 or status in (408, 409):
         return Transient("provider_error", f"The provider failed ({said}).", _retry_after(headers))
-    if status < 400 or status == 405 or _NO_SUCH_MODEL.search(details):
+    if status < 400 or status == 405 or _NO_SUCH_MODEL.search(labels):
         return unknown_model(said)
     return Rejected(status, f"The provider rejected the request ({said}).", details)
 

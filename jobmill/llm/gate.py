@@ -11,6 +11,7 @@ Waiter = tuple[asyncio.Future[int], int]
 
 _FIRST_SLOTS = 4
 _RAMP_SECONDS = 0.1
+_ASK_AGAIN_SECONDS = 0.25
 _MOST_BOOKED = 256
 _FEW_BATCHES = 8
 
@@ -70,6 +71,8 @@ class Gate:
                     self._let_next_in(0)  # Only clears out the calls that gave up.
                     continue
                 delays = await self._pacer.book(costs)
+                if not delays:
+                    await asyncio.sleep(_ASK_AGAIN_SECONDS)
                 booked_at = time.monotonic()
                 for delay, booked in zip(delays, costs, strict=False):
                     if (wait := booked_at + delay - time.monotonic()) > 0.001:

@@ -9,6 +9,8 @@ Book = Callable[[dict[str, Any]], tuple[bool, list[float]]]
 """Blocks on Redis. Gives whether any limit is known, and the seconds to each booked start."""
 
 _MEMORY_SECONDS = 60
+# A start booked far ahead would miss the refund that makes an earlier one possible.
+_PATIENCE_MS = 1000
 
 
 class Pacer:
@@ -48,7 +50,7 @@ class Pacer:
         self._correction -= booked
 
     async def book(self, costs: list[int]) -> list[float]:
-        """Seconds until each of the first few of these calls may start."""
+        """Seconds until each of the first few of these calls may start, if any can soon."""
         now = time.monotonic()
         recent = [seen for seen in self._advertised.values() if now - seen[0] < _MEMORY_SECONDS]
         news = {
@@ -56,6 +58,7 @@ class Pacer:
             "seen_rpm": min((rpm for _, rpm, _ in recent if rpm), default=None),
             "seen_tpm": min((tpm for _, _, tpm in recent if tpm), default=None),
             "costs": costs,
+            "patience_ms": _PATIENCE_MS,
             "hold_ms": max(self.held_until - now, 0) * 1000,
             "correction": self._correction,
             "accepted": self._accepted,

@@ -75,14 +75,17 @@ class _Auditor:
         self.report.awaiting_archive += sum(seen.position > self._cursor for seen in published)
         self.note(self._compare_copies(published, archived))
 
+        # A key that is submitted again after its retention gives the same id a new life.
+        before = batches.read_status(self._store, batch_id)
+        born = round(before.created_at.timestamp() * 1000), 0
+        events = {seen.position: seen for seen in archived + published if seen.position >= born}
         latest: dict[str, _Seen] = {}
-        for seen in sorted({s.position: s for s in archived + published}.values()):
+        for seen in sorted(events.values()):
             earlier = latest.get(seen.subject)
             if earlier and earlier.status not in ("failed", "finished"):
                 self.note([f"{seen.subject}: it ended twice"])
             latest[seen.subject] = seen
 
-        before = batches.read_status(self._store, batch_id)
         mismatches = list(self._compare_records(before, latest))
         is_still = before == batches.read_status(self._store, batch_id)
         if is_still and topic.order(before.position or topic.START) <= self._last:

@@ -3,11 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from jobmill.errors import InputError, RedisFullError
+from jobmill.errors import InputError, NewerFormatError, RedisFullError
 from jobmill.llm import local
 from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.llm.prices import Price, price_of, price_setting
@@ -43,6 +43,7 @@ class Backend:
         self._cleanup = ExitStack()
         self._redis_lock: int | None = None
         self._worker: EmbeddedWorker | None = None
+        self._has_started_worker = False
         self._starting = threading.Lock()
         self._free_memory, self._measured_at = 0.0, -math.inf
         self.store = Store(
@@ -87,8 +88,7 @@ class Backend:
 
     def price_for(self, model: str | None, budget_usd: float | None) -> Price | None:
         """The price to store with a batch, if the settings give one. Checks the budget too."""
-        if budget_usd is not None and not 0 < budget_usd < 1e9:
-            raise InputError(f"The budget must be a number of dollars above 0, not {budget_usd}.")
+        check_budget(budget_usd)
         if price := price_setting(self.settings):
             return price
         if budget_usd is not None and not self._is_priced(model):
@@ -99,25 +99,37 @@ class Backend:
             )
         return None
 
+    def await_turn(self) -> None:
+        """Call before making jobs runnable, so that no embedded worker sends them elsewhere."""
+        with self._starting:
+            if self.is_embedded and self._worker is None:
+                worker = EmbeddedWorker(self.settings, self.store.url, self._redis_lock)
+                self._cleanup.callback(worker.close)
+                worker.await_turn(self.notify)
+                self._worker = worker
+                if worker.provider_has_changed:
+                    self._park(batches.unfinished_ids(self.store))
+
     def start_worker(self, *, needs_model: bool = True) -> None:
         """In embedded mode, see to it that a worker runs until this backend is closed."""
-        if not self.is_embedded:
+        self.await_turn()
+        if self._worker is None:
             return
         with self._starting:
-            if self._worker is None:
+            if not self._has_started_worker:
                 if needs_model:
                     prepare_model(self.settings)
-                self._worker, is_alone = self._join_workers()
-                if is_alone:
-                    self._park_leftovers()
+                if self._worker.is_alone:
+                    unfinished = batches.unfinished_ids(self.store)
+                    self._park(found for found in unfinished if not batches.is_single(found))
+                self._has_started_worker = True
             self._worker.keep_running()
 
     def take_on_everything(self) -> None:
         """In embedded mode, make ready for a long-lived worker, which also runs parked batches."""
         if not self.is_embedded:
             return
-        if self._worker is None:
-            self._join_workers()
+        self.await_turn()
         for batch_id in batches.unfinished_ids(self.store):
             if batches.read_fields(self.store, batch_id).get("pause_code") == PARKED:
                 batches.resume(self.store, batch_id)
@@ -151,16 +163,11 @@ class Backend:
             return True
         return model is not None and price_of(model, self.settings) is not None
 
-    def _join_workers(self) -> tuple[EmbeddedWorker, bool]:
-        worker = EmbeddedWorker(self.settings, self.store.url, self._redis_lock)
-        self._cleanup.callback(worker.close)
-        return worker, worker.await_turn(self.notify)
-
-    def _park_leftovers(self) -> None:
-        """Keep this command's worker from paying for a batch that an earlier command left."""
-        for batch_id in batches.unfinished_ids(self.store):
-            if not batches.is_single(batch_id):
-                message = f"No command is working on it. `jobmill wait {batch_id}` goes on."
+    def _park(self, leftovers: Iterable[str]) -> None:
+        """Keep this command's worker from sending, and paying for, what an earlier one left."""
+        for batch_id in leftovers:
+            message = f"No command is working on it. `jobmill wait {batch_id}` goes on."
+            with suppress(NewerFormatError):
                 batches.pause(self.store, batch_id, PARKED, message)
 
     def _start_redis(self, durable: bool) -> str:
@@ -177,6 +184,11 @@ class Backend:
         self._cleanup.callback(server.close)
         self._redis_lock = server.lock
         return str(server.url)
+
+
+def check_budget(usd: float | None) -> None:
+    if usd is not None and not 0 < usd < 1e9:
+        raise InputError(f"The budget must be a number of dollars above 0, not {usd}.")
 
 
 def prepare_model(settings: Settings) -> None:

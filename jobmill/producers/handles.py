@@ -12,6 +12,7 @@ from jobmill.schemas.records import BatchStatus, Result
 from jobmill.store import batches, fleet
 
 NO_WORKER_SECONDS = 2
+NO_PRODUCER_SECONDS = 3
 POLL_SECONDS = 0.25
 
 
@@ -24,6 +25,7 @@ class Batch:
         self._store = backend.store
         self._next_worker_check = time.monotonic() + NO_WORKER_SECONDS
         self._has_no_worker = False
+        self._producer_due = time.monotonic() + NO_PRODUCER_SECONDS
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r})"
@@ -71,6 +73,7 @@ class Batch:
     def resume(self, *, budget: float | None = None) -> None:
         """Go on after a pause, with a new budget in dollars if one is given."""
         price = None if budget is None else self._backend.price_for(self.status().model, budget)
+        self._backend.await_turn()
         batches.resume(self._store, self.id, budget, price)
 
     def cancel(self) -> None:
@@ -79,6 +82,7 @@ class Batch:
 
     def retry(self) -> int:
         """Run the failed jobs again, and return how many they are."""
+        self._backend.await_turn()
         return batches.retry(self._store, self.id)
 
     def _records(self) -> Iterator[dict[str, Any] | None]:
@@ -99,6 +103,7 @@ class Batch:
         if has_settled(status):
             return status
         backend.start_worker()
+        self._notice_a_lost_producer(status)
         if not backend.is_embedded and time.monotonic() > self._next_worker_check:
             self._next_worker_check = time.monotonic() + NO_WORKER_SECONDS
             had_no_worker = self._has_no_worker
@@ -109,6 +114,17 @@ class Batch:
                     "and the same JOBMILL_REDIS_URL. Still waiting."
                 )
         return status
+
+    def _notice_a_lost_producer(self, status: BatchStatus) -> None:
+        if status.sealed or status.counts.ended < status.counts.total:
+            self._producer_due = time.monotonic() + NO_PRODUCER_SECONDS
+        elif time.monotonic() > self._producer_due:
+            self._producer_due = math.inf
+            self._backend.notify(
+                f"The jobs of {self.id} have ended, but its producer hasn't submitted the last. "
+                "If that has stopped, run its command again, or close the batch with "
+                f"`jobmill cancel {self.id}`. Still waiting."
+            )
 
 
 class Job:
@@ -153,6 +169,6 @@ def raise_if_paused(status: BatchStatus) -> None:
     if status.pause_reason:
         raise BatchPausedError(
             f"{status.id} is paused after {status.counts.ended:,} of {status.counts.total:,} jobs. "
-            f"{status.pause_reason.message} To go on, run the same command again or "
-            f"`jobmill resume {status.id}`."
+            f"{status.pause_reason.message} To go on, run `jobmill resume {status.id}`, or the "
+            "same command again (without --fresh)."
         )

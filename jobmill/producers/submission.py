@@ -23,6 +23,7 @@ class Submission:
     ) -> None:
         """`content` stands for the jobs: the same content and options make the same batch."""
         self._backend = backend
+        backend.await_turn()
         identity = content and _digest(f"{spec.kind}\n{spec.options}\n{content}")
         self.batch_id, self.resumed = batches.open_batch(backend.store, spec, identity, reuse)
         self.status = batches.read_status(backend.store, self.batch_id)
@@ -72,6 +73,7 @@ def submit_single(
 ) -> str:
     """Store one job on its own. With the id of an earlier one, this changes nothing."""
     job_id = job_id or batches.new_job_id()
+    backend.await_turn()
     backend.await_memory(len(encoded))
     batches.submit_single(backend.store, job_id, spec, encoded)
     return job_id

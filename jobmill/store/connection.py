@@ -58,8 +58,8 @@ class Store:
         """Run `lua/<script>.lua`. An argument that is None reaches Lua as nil."""
         named = orjson.dumps({name: value for name, value in args.items() if value is not None})
         while True:
-            sha = self._script_hashes.get(script) or self._load(script)
             try:
+                sha = self._script_hashes.get(script) or self._load(script)
                 return self.redis.execute_command("EVALSHA", sha, 0, named, *bulk)
             except exceptions.NoScriptError:
                 self._script_hashes.clear()
@@ -128,7 +128,7 @@ class Store:
                 f"Redis at {self.address} refused the password. Correct JOBMILL_REDIS_URL."
             ) from None
         is_passing = isinstance(error, _PASSING_ERRORS) or str(error).startswith(_PASSING_REFUSALS)
-        if not is_passing and self._has_answered:
+        if not is_passing and self._has_answered and not _is_denied_key(error):
             raise error
         is_there = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
         if not is_passing or waited >= (self.patience if is_there else self._first_patience):
@@ -146,6 +146,11 @@ class _Client(redis.Redis):
     def execute_command(self, *args: Any, **options: Any) -> Any:
         send: Any = super().execute_command
         return self._insist(lambda: send(*args, **options))
+
+
+def _is_denied_key(error: exceptions.RedisError) -> bool:
+    """A denied command is left to its caller, which may do without INFO or CONFIG."""
+    return isinstance(error, exceptions.NoPermissionError) and "key" in str(error)
 
 
 def decode_hash(reply: Mapping[bytes, bytes] | list[bytes]) -> dict[str, str]:

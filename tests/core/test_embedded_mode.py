@@ -60,12 +60,16 @@ def test_a_killed_command_leaves_no_process_and_no_other_command_pays_for_its_ba
 
 def test_a_command_with_another_provider_waits_its_turn(embedded):
     other = Provider()
+    name, elsewhere = (
+        embedded.write("b.jsonl", tickets(3, "Second")),
+        {"OPENAI_BASE_URL": other.url},
+    )
+    embedded.run("summarize", name, "--detach", env=elsewhere)
     embedded.provider.hold()
     first = embedded.start("summarize", embedded.write("a.jsonl", tickets(2, "First")))
     eventually(lambda: embedded.provider.in_flight == 2)
-    name = embedded.write("b.jsonl", tickets(3, "Second"))
 
-    second = embedded.start("summarize", name, env={"OPENAI_BASE_URL": other.url})
+    second = embedded.start("summarize", name, env=elsewhere)
     assert any("another provider" in line for line in second.stderr)
     embedded.provider.release()
 

@@ -107,7 +107,7 @@ def test_retention_leaves_only_the_keys_that_are_kept_for_good(tmp_path):
     with Mill(tmp_path, JOBMILL_RETENTION_DAYS=0.00001, JOBMILL_RPM=60_000) as mill:
         mill.provider.reply = lambda call: error(400) if "Ticket 1 " in call.text else "Fine."
         batch = mill.client().summarize_many(tickets(50), key="old")
-        mill.client().summarize("A single job.")
+        mill.client().summarize("A single job.", key="one")
         worker = mill.start_worker()
         redis = mill.redis.client
 
@@ -119,3 +119,9 @@ def test_retention_leaves_only_the_keys_that_are_kept_for_good(tmp_path):
         assert lasting == {keys.TOPIC, keys.ARCHIVE, keys.LAST_TOKEN, keys.TOTALS}
         assert len(mill.archived(batch.id)) == 50
         assert "only in the archive" in mill.run("status", batch.id, expect=2).stderr
+
+        mill.start_worker(JOBMILL_RETENTION_DAYS=1)
+        reborn = mill.client().summarize("A single job.", key="one")
+        reborn.wait(60)
+        assert len({record["event"]["id"] for record in mill.archived(reborn.id)}) == 2
+        mill.run("audit")

@@ -119,7 +119,8 @@ def test_a_producer_killed_halfway_is_finished_by_the_same_command(mill):
 
     mill.start_worker(JOBMILL_CONCURRENCY=16)
     eventually(lambda: batch.status().counts.succeeded == stored)
-    assert batch.status().state == "running"
+    waiter = mill.start("wait", batch.id)
+    assert any("hasn't submitted the last" in line for line in waiter.stderr)
     mill.run("summarize", name, "--out", "out.jsonl")
 
     assert [row["id"] for row in mill.read_lines("out.jsonl")] == [str(n + 1) for n in range(200)]

@@ -6,7 +6,7 @@ import pytest
 from jobmill.errors import InputError
 from jobmill.llm.chat import ContextOverflow
 from jobmill.llm.endpoint import resolve_endpoint
-from jobmill.llm.failures import advertised_limits, classify
+from jobmill.llm.failures import Throttled, advertised_limits, classify
 from jobmill.settings import Settings
 
 
@@ -70,6 +70,12 @@ def test_retry_after_may_be_a_date():
     headers = {"retry-after": formatdate(time.time() + 300, usegmt=True)}
 
     assert 200 < classify(429, {}, headers).retry_after <= 300
+
+
+def test_a_429_about_too_many_tokens_is_only_throttling():
+    body = {"error": {"message": "Too many tokens, please wait before trying again."}}
+
+    assert isinstance(classify(429, body, {}), Throttled)
 
 
 def test_nonsense_limits_are_ignored():

@@ -80,6 +80,12 @@ def test_a_rejection_is_not_retried_and_does_not_repeat_the_key(mill):
     assert len(mill.provider.calls) == 1
 
 
+def test_a_rejection_that_quotes_a_ticket_about_a_model_fails_it_alone(mill):
+    result = one_job(mill, lambda call: error(400, "Flagged: 'model X200 not found in my order'"))
+
+    assert result.error.code == "rejected"
+
+
 def test_an_option_that_the_model_rejects_is_dropped_and_stays_dropped(mill):
     no_schema = lambda call: error(400, "response_format is not supported")  # noqa: E731
 
@@ -103,6 +109,7 @@ def test_a_model_that_thinks_past_its_limit_is_given_room(mill):
         ("key_refused", lambda call: error(403)),
         ("unknown_model", lambda call: error(404, code="model_not_found")),
         ("unknown_model", lambda call: web.Response(status=404, text="Not Found")),
+        ("unknown_model", lambda call: error(400, "Invalid model name passed in")),
         ("quota_exhausted", lambda call: error(429, type="insufficient_quota")),
         ("provider_down", lambda call: error(502)),
         ("provider_down", hang_up),

@@ -4,11 +4,12 @@ import pytest
 
 from jobmill.store import keys, pace
 
+QUIET = {"hold_ms": 0, "correction": 0, "accepted": 0, "throttled": 0, "patience_ms": 10**6}
+
 
 def book(store, worker="a", costs=(100,), **news):
     """The booked starts, in seconds by Redis's clock, each late by at most the round trip."""
-    quiet = {"hold_ms": 0, "correction": 0, "accepted": 0, "throttled": 0}
-    _, delays = pace.book(store, "provider", worker, {**quiet, "costs": list(costs), **news})
+    _, delays = pace.book(store, "provider", worker, {**QUIET, "costs": list(costs), **news})
     return [store.now() + delay for delay in delays]
 
 
@@ -40,6 +41,13 @@ def test_real_usage_settles_what_was_booked(store):
     assert gaps(starts) == pytest.approx([30.6], abs=3)
 
 
+def test_a_far_start_is_not_booked_so_that_a_refund_frees_it(store):
+    book(store, costs=[90_000], tpm=30_000)
+
+    assert book(store, "b", tpm=30_000, patience_ms=1000) == []
+    assert book(store, "a", tpm=30_000, patience_ms=1000, correction=-90_000) != []
+
+
 def test_retry_after_holds_every_worker(store):
     now = store.now()
     book(store, "a", hold_ms=60_000)
@@ -59,6 +67,6 @@ def test_only_heavy_throttling_is_taken_for_a_limit(store, throttled, rpm):
 
 
 def test_with_no_limit_everything_starts_at_once(store):
-    news = {"hold_ms": 0, "correction": 0, "accepted": 0, "throttled": 0, "costs": [9] * 200}
+    news = {**QUIET, "costs": [9] * 200}
 
     assert pace.book(store, "provider", "a", news) == (False, [0] * 200)

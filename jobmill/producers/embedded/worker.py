@@ -5,6 +5,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,7 +14,8 @@ from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.producers.embedded.locks import open_lock, try_lock
 from jobmill.settings import Settings
 
-MOST_RESTARTS = 20
+MOST_QUICK_RESTARTS = 20
+HEALTHY_SECONDS = 60
 LONGEST_LOG_BYTES = 20_000_000
 STOP_SECONDS = 10
 
@@ -28,10 +30,13 @@ class EmbeddedWorker:
         self._locks = [] if redis_lock is None else [redis_lock]
         self._provider_lock: int | None = None
         self._process: subprocess.Popen[bytes] | None = None
-        self._restarts = 0
+        self._quick_restarts = 0
+        self._started_at = 0.0
+        self.is_alone = self.provider_has_changed = False
+        """Of the folder, as `await_turn` found it."""
 
-    def await_turn(self, notify: Callable[[str], None]) -> bool:
-        """Wait out any command that uses another provider, and say if no other command runs.
+    def await_turn(self, notify: Callable[[str], None]) -> None:
+        """Wait out any command that uses another provider.
 
         Workers in one folder share their queues, and text must go only where its command said.
         """
@@ -49,20 +54,17 @@ class EmbeddedWorker:
         self._provider_lock = lock
         self._locks.append(lock)
         try:
-            fcntl.flock(door, fcntl.LOCK_EX)
-            is_alone = try_lock(lock)
-            if not is_alone and os.pread(lock, len(mine), 0) != mine:
-                notify(
-                    f"Another command is using {self._folder} with another provider. "
-                    "Waiting for it; a different JOBMILL_DATA_DIR needn't wait."
-                )
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                is_alone = True
-            os.pwrite(lock, mine, 0)
-            fcntl.flock(lock, fcntl.LOCK_SH)
+            has_told = False
+            while not self._enter(door, lock, mine):
+                if not has_told:
+                    has_told = True
+                    notify(
+                        f"Another command is using {self._folder} with another provider. "
+                        "Waiting for it; a different JOBMILL_DATA_DIR needn't wait."
+                    )
+                time.sleep(0.1)
         finally:
             os.close(door)
-        return is_alone
 
     def keep_running(self) -> None:
         """Start the process, or start it again if something killed it."""
@@ -71,10 +73,12 @@ class EmbeddedWorker:
             return
         if exit_code == InputError.exit_code:
             raise InputError(self._log.read_text(errors="replace").strip().splitlines()[-1])
-        self._restarts += 1
-        if self._restarts > MOST_RESTARTS:
+        was_healthy = time.monotonic() - self._started_at > HEALTHY_SECONDS
+        self._quick_restarts = 0 if was_healthy else self._quick_restarts + 1
+        if self._quick_restarts > MOST_QUICK_RESTARTS:
             raise UnavailableError(f"The worker keeps stopping. See {self._log}.")
         self._let_go()
+        self._started_at = time.monotonic()
         is_long = self._log.exists() and self._log.stat().st_size > LONGEST_LOG_BYTES
         with self._log.open("wb" if is_long else "ab") as log:
             # -P keeps the user's own redis.py or email.py from shadowing a library.
@@ -92,6 +96,19 @@ class EmbeddedWorker:
         self._let_go()
         if self._provider_lock is not None:
             os.close(self._provider_lock)
+
+    def _enter(self, door: int, lock: int, provider: bytes) -> bool:
+        fcntl.flock(door, fcntl.LOCK_EX)
+        try:
+            self.is_alone = try_lock(lock)
+            self.provider_has_changed = os.pread(lock, len(provider), 0) not in (provider, b"")
+            if self.provider_has_changed and not self.is_alone:
+                return False
+            os.pwrite(lock, provider, 0)
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            return True
+        finally:
+            fcntl.flock(door, fcntl.LOCK_UN)
 
     def _let_go(self) -> None:
         if self._process and self._process.stdin:

@@ -4,8 +4,8 @@
 --
 -- args: scope, worker, request (the same on a replay), costs (tokens, for each waiting call),
 --       correction (real tokens minus booked ones), hold_ms (from Retry-After), accepted and
---       throttled (replies since the last call), and optionally rpm and tpm (from settings)
---       and seen_rpm and seen_tpm (from headers)
+--       throttled (replies since the last call), patience_ms (how far off the first start may
+--       be), and optionally rpm and tpm (from settings) and seen_rpm and seen_tpm (from headers)
 -- returns: {1 if any limit is known else 0, milliseconds to wait for each booked call...}
 
 local HORIZON_MS = 100  -- Booking further ahead would make a newcomer wait.
@@ -60,7 +60,7 @@ local next_token = math.max(number('next_token') + args.correction * token_ms, e
 local reply = {(rpm or tpm or held_until > now) and 1 or 0}
 for i, cost in ipairs(args.costs) do
   local start = math.max(next_request, next_token)
-  if i > 1 and start > math.max(now, held_until) + HORIZON_MS then break end
+  if start > now + (i == 1 and args.patience_ms or HORIZON_MS) then break end
   reply[i + 1] = math.max(math.floor(start - now), 0)
   next_request = math.max(next_request, start - SLACK_MS) + request_ms
   next_token = math.max(next_token, start - SLACK_MS) + cost * token_ms
