@@ -26,11 +26,11 @@ from tests.support.waiting import eventually
 WORKERS = 3
 LEASE_SECONDS = 2
 ERROR_RATE = 0.1
-FAULTS = ["kill", "kill", "pause", "pause", "restart Redis", "terminate", "kill the producer"]
+FAULTS = ["kill"] * 3 + ["pause"] * 2 + ["restart Redis"] * 2 + ["terminate", "kill the producer"]
 
 
 class Chaos:
-    def __init__(self, mill: Mill, seed: int, jobs: int) -> None:
+    def __init__(self, mill: Mill, seed: int, jobs: int, least_faults: int) -> None:
         self.mill = mill
         self.faults = Counter()
         self.answered = Counter()
@@ -38,10 +38,15 @@ class Chaos:
         self._dice = random.Random(seed)
         self._provider_dice = random.Random(seed)
         self._paused = {}
+        self._jobs_per_fault = jobs / (least_faults + 1)
         mill.provider.reply = self._answer
         mill.write("in.jsonl", tickets(jobs))
         self.workers = mill.start_workers(WORKERS)
         self.producer = self._start_producer()
+
+    @property
+    def hard_faults(self) -> int:
+        return sum(self.faults[name] for name in ("kill", "pause", "restart Redis"))
 
     def run(self) -> None:
         while self.producer.poll() is None:
@@ -83,6 +88,9 @@ class Chaos:
     async def _answer(self, call):
         dice = self._provider_dice
         await asyncio.sleep(dice.lognormvariate(-1.6, 0.5))
+        # On a fast machine the batch would otherwise end before enough faults had struck.
+        while len(self.answered) > (self.hard_faults + 1) * self._jobs_per_fault:
+            await asyncio.sleep(0.05)
         if dice.random() >= ERROR_RATE:
             self.answered[call.text] += 1
             return SUMMARY
@@ -106,7 +114,7 @@ def run(seed: int, jobs: int, least_faults: int) -> bool:
         Mill(folder, redis=RedisServer(fsync="always"), **env) as mill,
     ):
         started = time.monotonic()
-        chaos = Chaos(mill, seed, jobs)
+        chaos = Chaos(mill, seed, jobs, least_faults)
         chaos.run()
         eventually(lambda: not batches.count_unfinished(mill.store))
         published = [event["data"] for event in mill.events(type_prefix="jobmill.job.")]
@@ -119,17 +127,14 @@ def run(seed: int, jobs: int, least_faults: int) -> bool:
         finishes = len(mill.events(type_prefix="jobmill.batch.finished"))
         mismatches = json.loads(mill.run("audit", "--json", expect=None).stdout)["mismatch_count"]
 
-    hard_faults = sum(chaos.faults[name] for name in ("kill", "pause", "restart Redis"))
     print(f"{jobs:,} jobs on {WORKERS} workers, seed {seed}, {time.monotonic() - started:.0f} s")
     print(f"faults: {dict(chaos.faults)}; provider errors: {chaos.provider_errors:,}")
     for place, (lost, twice) in counts.items():
         print(f"{place}: {lost} lost, {twice} committed twice")
     print(f"failed jobs: {failed}; final events: {finishes}; audit mismatches: {mismatches}")
     print(f"repeated calls: {chaos.answered.total() - len(chaos.answered):,}")
-    if hard_faults < least_faults:
-        print(f"Only {hard_faults} kills, pauses and restarts struck. Give it more --jobs.")
     is_clean = set(counts.values()) == {(0, 0)} and (failed, finishes, mismatches) == (0, 1, 0)
-    return is_clean and hard_faults >= least_faults
+    return is_clean and chaos.hard_faults >= least_faults
 
 
 def main() -> None:
