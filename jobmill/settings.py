@@ -1,5 +1,6 @@
 """Settings, from the environment or a `.env` file. docs/settings.md describes each."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -139,7 +140,12 @@ class Settings(BaseSettings):
     @field_validator("redis_url")
     @classmethod
     def _is_redis_url(cls, url: str | None) -> str | None:
-        return _check_url(url, ("redis", "rediss", "unix"), "redis://localhost:6379/0")
+        url = _check_url(url, ("redis", "rediss", "unix"), "redis://localhost:6379/0")
+        parts = urlsplit(url or "")
+        # redis-py would take any other path for database 0, where no worker listens.
+        if parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):
+            raise ValueError("must name its database by number alone, as in redis://localhost/3")
+        return url
 
     @field_validator("openai_base_url")
     @classmethod

@@ -1,7 +1,9 @@
 """What several commands share: options, connecting, and naming the model."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,9 +13,13 @@ from jobmill.errors import InputError, NotFoundError
 from jobmill.llm import local
 from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.producers.backend import Backend, Notify
+from jobmill.producers.files.output import check_output
+from jobmill.producers.files.sources import STDIN
 from jobmill.producers.handles import Batch
 from jobmill.producers.submission import Submission
 from jobmill.settings import Settings
+from jobmill.store import batches
+from jobmill.store.batches import BatchSpec
 
 MAX_PROMPT_BYTES = 1_000_000
 
@@ -82,6 +88,16 @@ def connect_and_announce(
             say(notice)
         backend.notify = say
         yield backend
+
+
+def with_sources(spec: BatchSpec, *files: str | Path | None) -> BatchSpec:
+    return replace(spec, sources=[os.path.realpath(f) for f in files if f and f != STDIN])
+
+
+def spare_the_inputs(backend: Backend, batch: Batch, out: Path | None) -> None:
+    """Refuse an `--out` that is one of the files which the batch was read from."""
+    if out:
+        check_output(out, batches.read_sources(backend.store, batch.id), suffixes=())
 
 
 def name_batch(submission: Submission, *, detach: bool) -> None:

@@ -114,7 +114,7 @@ def command(
             f"The baseline was scored by {', '.join(earlier.scorers)}, and this run isn't. "
             "To compare the answers alone, --rescore the baseline first."
         )
-    _run(request, settings, notices, delivery, fresh=fresh, detach=detach)
+    _run(request, settings, notices, delivery, [suite, prompt], fresh=fresh, detach=detach)
 
 
 def see_through(backend: Backend, batch: Batch, out: Path | None, as_json: bool) -> None:
@@ -144,6 +144,7 @@ def _run(
     settings: Settings,
     notices: list[str],
     delivery: Delivery,
+    sources: list[str | Path | None],
     *,
     fresh: bool,
     detach: bool,
@@ -161,7 +162,7 @@ def _run(
     with connection as backend:
         if request.needs_plugins:
             request.check_plugins(*offered_plugins(backend) or _own_plugins(settings))
-        spec = request.spec(backend)
+        spec = common.with_sources(request.spec(backend), *sources)
         if not detach:
             backend.start_worker(needs_model=request.needs_model)
         submission = Submission(backend, spec, request.content, "never" if fresh else "unfinished")
@@ -177,6 +178,8 @@ def _run(
 
 def _resume(batch_id: str, budget: float | None, delivery: Delivery) -> None:
     with common.connect_to_batch(batch_id) as (backend, batch):
+        for path in (delivery.out, delivery.junit, delivery.html):
+            common.spare_the_inputs(backend, batch, path)
         find_run(backend, batch.id).resume(budget=budget)
         with waiting.resumable(backend, batch.id):
             delivery.conclude(backend, waiting.follow(batch))

@@ -56,10 +56,11 @@ class Delivery:
         except InputError as error:
             unpaired = error
         written = self._write(report)
-        _list_failures(report)
+        if not status.pause_reason:
+            _list_failures(report)
         if self.as_json:
             show_json(report.to_dict())
-        else:
+        elif not status.pause_reason:
             _show_summary(report)
         sys.stdout.flush()
         say(f"Wrote {', '.join(map(str, written))}.")

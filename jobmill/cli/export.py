@@ -21,8 +21,9 @@ def command(batch_id: str, out: Path | None, as_json: bool) -> None:
     if out:
         check_output(out)
     with common.connect_to_batch(batch_id) as (backend, batch):
+        common.spare_the_inputs(backend, batch, out)
         status = batch.status()
         deliver(backend, status, out, as_json or not out)
         say(totals(status))
         if status.state != "finished":
-            say(f"The batch is {status.state}, so jobs that haven't ended are left out.")
+            say("The batch hasn't finished, so jobs that haven't ended are left out.")

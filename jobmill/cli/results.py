@@ -11,6 +11,8 @@ from jobmill.producers.files.output import write_results
 from jobmill.schemas.records import BatchStatus
 from jobmill.store import batches
 
+MOST_FAILURES_NAMED = 5
+
 
 def deliver(
     backend: Backend,
@@ -26,6 +28,7 @@ def deliver(
     if out:
         write_results(out, rows)
         say(f"Wrote {out}.")
+        _name_failures(backend, status)
         if as_json:
             show_json(status.model_dump(mode="json"))
         return
@@ -34,6 +37,14 @@ def deliver(
             show_json({**record, "columns": columns} if columns else record)
         else:
             show_record(record)
+
+
+def _name_failures(backend: Backend, status: BatchStatus) -> None:
+    for index in batches.failed_indexes(backend.store, status.id, 0, MOST_FAILURES_NAMED):
+        for record in filter(
+            None, batches.read_records(backend.store, status.id, index, index + 1)
+        ):
+            say(f"[{record['id']}] failed, {record['error']['code']}: {record['error']['message']}")
 
 
 def show_record(record: dict[str, Any]) -> None:

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -46,6 +47,8 @@ def command(
         raise click.UsageError("Give TEXT or --file, not both.")
     if text is None and file is None and sys.stdin and sys.stdin.isatty():
         raise click.UsageError("Give TEXT or --file, or pipe the text to standard input.")
+    if text and text != "-" and os.path.isfile(text):  # noqa: PTH113
+        raise InputError(f"{text} is a file. Give it with --file, or pipe in the name as the text.")
     settings, notices = Settings.load(), list[str]()
     if text is None or text == "-":
         path = "-" if file is None else file

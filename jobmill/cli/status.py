@@ -1,10 +1,11 @@
 import click
 
 from jobmill.cli import common
-from jobmill.cli.terminal import dollars, plural, show, show_json, show_table
+from jobmill.cli.terminal import dollars, plural, say, show, show_json, show_table
 from jobmill.cli.waiting import totals
 from jobmill.producers.overview import Overview, read_overview
 from jobmill.schemas.records import BatchStatus
+from jobmill.store import fleet
 
 
 @click.command()
@@ -13,8 +14,11 @@ from jobmill.schemas.records import BatchStatus
 def command(batch_id: str | None, as_json: bool) -> None:
     """Show workers, queues, batches and the archive's lag, or one batch or job."""
     if batch_id:
-        with common.connect_to_batch(batch_id) as (_, batch):
-            show_batch(batch.status(), as_json)
+        with common.connect_to_batch(batch_id) as (backend, batch):
+            show_batch(status := batch.status(), as_json)
+            if status.state == "running" and not fleet.live_workers(backend.store, status.kind):
+                runs_it = f"jobmill wait {batch.id}" if backend.is_embedded else "jobmill worker"
+                say(f"No worker is alive for it. `{runs_it}` runs it.")
         return
     with common.connect() as backend:
         overview = read_overview(backend.store)

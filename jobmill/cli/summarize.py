@@ -104,6 +104,7 @@ def command(
             )
         )
         spec = request.spec(backend, ", ".join(Path(file).name for file in files))
+        spec = common.with_sources(spec, *files, prompt)
         submission = Submission(backend, spec, inputs.content, "never" if fresh else "always")
         batch = Batch(backend, submission.batch_id)
         stack.enter_context(waiting.resumable(backend, batch.id))

@@ -17,6 +17,7 @@ from jobmill.producers.handles import Batch
 def command(batch_id: str, out: Path | None, as_json: bool) -> None:
     """Wait for a detached batch or job, and show its results as its own command would."""
     with common.connect_to_batch(batch_id) as (backend, batch):
+        common.spare_the_inputs(backend, batch, out)
         see_through(backend, batch, out, as_json)
 
 

@@ -187,8 +187,8 @@ class Backend:
 
 
 def check_budget(usd: float | None) -> None:
-    if usd is not None and not 0 < usd < 1e9:
-        raise InputError(f"The budget must be a number of dollars above 0, not {usd}.")
+    if usd is not None and not (isinstance(usd, int | float) and 0 < usd < 1e9):
+        raise InputError(f"The budget must be a number of dollars above 0, not {usd!r:.40}.")
 
 
 def prepare_model(settings: Settings) -> None:

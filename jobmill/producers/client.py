@@ -12,7 +12,7 @@ from jobmill.producers.backend import Backend
 from jobmill.producers.evals import AsyncEvalCalls, EvalCalls
 from jobmill.producers.handles import Batch, Job
 from jobmill.producers.sessions import AsyncSessionCalls, SessionCalls
-from jobmill.producers.submission import Submission, keyed_job_id, submit_single
+from jobmill.producers.submission import Submission, submit_keyed, submit_single
 from jobmill.producers.subscriptions import AsyncSubscribeCalls, SubscribeCalls
 from jobmill.producers.summaries import SummaryRequest, TicketLike, as_sound_ticket, as_ticket
 from jobmill.producers.turns import Run
@@ -56,12 +56,13 @@ class Client(SessionCalls, EvalCalls, SubscribeCalls):
         redact: bool = False,
         fresh: bool = False,
     ) -> Job:
-        """Submit one ticket or conversation. Submitting a `key` again gives the same job."""
+        """Submit one ticket or conversation. Repeating it with its `key` gives the same job."""
         backend, request = self._backend, _request(language, prompt, redact, fresh)
         encoded = request.encode(as_sound_ticket(ticket), 1)
         backend.start_worker()
-        job_id = None if key is None else keyed_job_id("summarize", key)
-        return Job(backend, submit_single(backend, request.spec(backend), encoded, job_id))
+        if key is None:
+            return Job(backend, submit_single(backend, request.spec(backend), encoded))
+        return Job(backend, submit_keyed(backend, request.spec(backend), encoded, key))
 
     def summarize_many(
         self,

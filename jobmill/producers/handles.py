@@ -167,8 +167,9 @@ def has_settled(status: BatchStatus) -> bool:
 
 def raise_if_paused(status: BatchStatus) -> None:
     if status.pause_reason:
+        flag = " --budget USD" if status.pause_reason.code == "budget_reached" else ""
         raise BatchPausedError(
             f"{status.id} is paused after {status.counts.ended:,} of {status.counts.total:,} jobs. "
-            f"{status.pause_reason.message} To go on, run `jobmill resume {status.id}`, or the "
-            "same command again (without --fresh)."
+            f"{status.pause_reason.message} To go on, run `jobmill resume {status.id}{flag}`, "
+            "or the same command again (without --fresh)."
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Self
 
+from jobmill.errors import InputError
 from jobmill.producers.backend import Backend
 from jobmill.store import batches, shipments
 from jobmill.store.batches import BatchSpec, Reuse
@@ -30,6 +31,8 @@ class Submission:
         if self.resumed:
             shipments.choose(backend.store, self.batch_id, spec.provider_batch)
             batches.resume(backend.store, self.batch_id, spec.budget_usd, spec.price)
+        self._stored = batches.read_fields(backend.store, self.batch_id)
+        self._hash = hashlib.sha256()
         self._sent = 0
         self._chunk: list[bytes] = []
         self._chunk_bytes = 0
@@ -45,11 +48,19 @@ class Submission:
     def flush(self, *, seal: bool = False) -> None:
         chunk, size, first = self._chunk, self._chunk_bytes, self._sent
         self._chunk, self._chunk_bytes, self._sent = [], 0, first + len(chunk)
-        if self._sent > self.status.counts.total:
+        stored_total = int(self._stored.get("total", 0))
+        for number, encoded in enumerate(chunk, first + 1):
+            self._hash.update(encoded)
+            if number == stored_total and self._hash.hexdigest() != self._stored.get("digest"):
+                raise _key_reused(self.batch_id)
+        is_closed = "sealed" in self._stored
+        if (seal and self._sent < stored_total) or (is_closed and self._sent > stored_total):
+            raise _key_reused(self.batch_id)
+        if self._sent > stored_total:
             self._backend.await_memory(size)
-        elif not seal:
-            return
-        batches.submit(self._backend.store, self.batch_id, first, chunk, seal=seal)
+        if self._sent > stored_total or seal:
+            store, digest = self._backend.store, self._hash.hexdigest()
+            batches.submit(store, self.batch_id, first, chunk, seal=seal, digest=digest)
         self._sent_at = time.monotonic()
 
     def send_all(self, inputs: Iterable[bytes]) -> None:
@@ -64,7 +75,8 @@ class Submission:
         try:
             yield
         except Exception as error:
-            error.add_note(f"Batch {self.batch_id} stays open until it is resumed or cancelled.")
+            if "sealed" not in self._stored:
+                error.add_note(f"Batch {self.batch_id} stays open until resumed or cancelled.")
             raise
 
 
@@ -76,6 +88,17 @@ def submit_single(
     backend.await_turn()
     backend.await_memory(len(encoded))
     batches.submit_single(backend.store, job_id, spec, encoded)
+    return job_id
+
+
+def submit_keyed(backend: Backend, spec: BatchSpec, encoded: bytes, key: str) -> str:
+    """Store one job under an idempotency key, which then stands for this input alone."""
+    job_id, digest = keyed_job_id(spec.kind, key), hashlib.sha256(encoded).hexdigest()
+    backend.await_turn()
+    backend.await_memory(len(encoded))
+    batches.submit_single(backend.store, job_id, spec, encoded, digest)
+    if batches.read_fields(backend.store, job_id).get("digest") != digest:
+        raise _key_reused(job_id)
     return job_id
 
 
@@ -116,6 +139,10 @@ class Spool:
     @property
     def content(self) -> str:
         return self._hash.hexdigest()
+
+
+def _key_reused(batch_id: str) -> InputError:
+    return InputError(f"This key belongs to {batch_id}, which has other input. Use a new key.")
 
 
 def _digest(text: str) -> str:

@@ -1,5 +1,6 @@
 """Creating batches, reading them, and steering them."""
 
+import json
 import re
 import secrets
 import time
@@ -48,6 +49,8 @@ class BatchSpec:
     budget_usd: float | None = None
     price: tuple[float, float] | None = None
     provider_batch: bool = False
+    sources: Sequence[str] = ()
+    """The files that it was read from, which a later `--out` mustn't replace."""
 
     def fields(self) -> list[str]:
         stored = {
@@ -60,6 +63,7 @@ class BatchSpec:
             "threshold": self.threshold,
             "session": self.session,
             "provider_batch": 1 if self.provider_batch else None,
+            "sources": json.dumps(self.sources) if self.sources else None,
         }
         return _flatten(stored) + _money_fields(self.budget_usd, self.price)
 
@@ -105,9 +109,21 @@ def open_batch(
     return batch_id.decode(), outcome == b"resumed"
 
 
-def submit(store: Store, batch_id: str, first: int, inputs: Sequence[bytes], *, seal: bool) -> None:
-    """Store up to `PAGE` encoded inputs, the first of them at index `first`."""
-    outcome, total = store.run("submit", {"batch": batch_id, "first": first, "seal": seal}, *inputs)
+def submit(
+    store: Store,
+    batch_id: str,
+    first: int,
+    inputs: Sequence[bytes],
+    *,
+    seal: bool,
+    digest: str | None = None,
+) -> None:
+    """Store up to `PAGE` encoded inputs, the first of them at index `first`.
+
+    `digest` stands for the batch's inputs up to the last of these, and is kept with its total.
+    """
+    args = {"batch": batch_id, "first": first, "seal": seal, "digest": digest}
+    outcome, total = store.run("submit", args, *inputs)
     _raise_for(outcome, batch_id)
     if outcome == b"sealed":
         raise JobmillError(f"Batch {batch_id} was cancelled while it was being submitted.")
@@ -118,10 +134,12 @@ def submit(store: Store, batch_id: str, first: int, inputs: Sequence[bytes], *, 
         )
 
 
-def submit_single(store: Store, single_id: str, spec: BatchSpec, encoded_input: bytes) -> None:
+def submit_single(
+    store: Store, single_id: str, spec: BatchSpec, encoded_input: bytes, digest: str | None = None
+) -> None:
     """Store one job on its own, unless this id is taken already."""
     args = {"batch": single_id, "first": 0, "seal": True, "fields": [*spec.fields(), "single", "1"]}
-    _raise_for(store.run("submit", args, encoded_input)[0], single_id)
+    _raise_for(store.run("submit", args | {"digest": digest}, encoded_input)[0], single_id)
 
 
 def read_fields(store: Store, batch_id: str) -> dict[str, str]:
@@ -132,6 +150,10 @@ def read_fields(store: Store, batch_id: str) -> dict[str, str]:
     if not fields:
         _raise_for(b"missing", batch_id)
     return fields
+
+
+def read_sources(store: Store, batch_id: str) -> list[str]:
+    return list(json.loads(read_fields(store, batch_id).get("sources", "[]")))
 
 
 def read_status(store: Store, batch_id: str) -> BatchStatus:

@@ -125,7 +125,8 @@ class Store:
             ) from None
         if isinstance(error, exceptions.AuthenticationError):
             raise UnavailableError(
-                f"Redis at {self.address} refused the password. Correct JOBMILL_REDIS_URL."
+                f"Redis at {self.address} needs a password, or another one. Give it in "
+                "JOBMILL_REDIS_URL, as in redis://:PASSWORD@host."
             ) from None
         is_passing = isinstance(error, _PASSING_ERRORS) or str(error).startswith(_PASSING_REFUSALS)
         if not is_passing and self._has_answered and not _is_denied_key(error):

@@ -33,5 +33,6 @@ class Budget:
 def budget_reached() -> BatchBlocked:
     return BatchBlocked(
         "budget_reached",
-        "The budget is reached: one more call could pass it. Give a higher --budget.",
+        "The budget is reached: one more call, at the most that it can cost, could pass it. "
+        "It needs a higher --budget.",
     )

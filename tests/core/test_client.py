@@ -20,7 +20,9 @@ def test_one_job_and_its_key(running):
 
     assert (result.id, result.status, result.job_id) == ("7", "succeeded", job.id)
     assert "user: I move on {date}." in running.provider.calls[0].text
-    assert client.summarize("Something else.", key="move").id == job.id
+    assert client.summarize({"id": 7, "messages": chat}, key="move").id == job.id
+    with pytest.raises(jobmill.InputError, match="new key"):
+        client.summarize("Something else.", key="move")
     assert client.job(job.id).result() == result
     running.assert_exactly_once(job.id, 1)
 
@@ -74,6 +76,15 @@ def test_a_broken_stream_is_resumed_by_its_key(running):
     assert batch.wait(60).counts.succeeded == len(running.provider.calls) == 1005
 
 
+@pytest.mark.parametrize("other", [["One.", "Else."], ["One."], ["One.", "Two.", "Three."]])
+def test_a_key_is_refused_for_other_tickets(running, other):
+    client = running.client()
+    client.summarize_many(["One.", "Two."], key="taken").wait(60)
+
+    with pytest.raises(jobmill.InputError, match="new key"):
+        client.summarize_many(other, key="taken")
+
+
 def test_the_async_client(running):
     async def stream():
         for ticket in tickets(40, "Async"):
@@ -99,6 +110,8 @@ def test_mistakes_are_named(running):
         client.summarize_many("One ticket.")
     with pytest.raises(jobmill.InputError, match="role"):
         client.summarize([{"speaker": "user"}])
+    with pytest.raises(jobmill.InputError, match="budget"):
+        client.summarize_many(["One ticket."], budget="5")
     with pytest.raises(jobmill.NotFoundError):
         client.batch("../b-1")
     with pytest.raises(jobmill.InputError, match="no setting named 'modle'"):

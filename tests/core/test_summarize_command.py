@@ -43,6 +43,8 @@ def test_the_same_command_resumes_and_anything_that_shapes_answers_starts_anew(r
         return running.run("summarize", name, "--detach", *flags, env=env).stdout.strip()
 
     first = batch_of()
+    for command in ("wait", "export"):
+        assert "is an input" in running.run(command, first, "--out", name, expect=2).stderr
     running.run("wait", first)
     assert "Resuming" in running.run("summarize", name, "--out", "again.csv").stderr
     assert len(running.provider.calls) == 3
@@ -125,6 +127,7 @@ def test_a_terminal_gets_a_progress_bar(running):
         (["missing.csv"], {}, "missing.csv"),
         (["ok.jsonl"], {"JOBMILL_CONCURRENCY": "many"}, "JOBMILL_CONCURRENCY"),
         (["ok.jsonl"], {"JOBMILL_REDIS_URL": "localhost:6379"}, "redis://"),
+        (["ok.jsonl"], {"JOBMILL_REDIS_URL": "redis://127.0.0.1:1/db3"}, "database"),
         (["ok.jsonl", "--out", "ok.jsonl"], {}, "ok.jsonl"),
     ],
 )

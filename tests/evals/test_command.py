@@ -102,6 +102,7 @@ def test_a_detached_run_is_gated_on_its_baseline_and_can_be_rescored(running):
         ("suite.json --scorer exactly", 'Unknown scorer "exactly"'),
         ("suite.json --agent mine", 'Unknown agent "mine"'),
         ("suite.json --threshold 101", "from 0 to 100"),
+        ("suite.json --threshold 0.8", "Give 80"),
         ("suite.json --threshold -1", "from 0 to 100"),
         ("suite.json --threshold nan", "from 0 to 100"),
         ("suite.json --repeat 0", "from 1 to 100"),

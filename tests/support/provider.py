@@ -90,8 +90,15 @@ class Provider:
 
     def close(self):
         self.release()
-        self._run(self._runner.cleanup())
+        self._run(self._shut_down())
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _shut_down(self):
+        await self._runner.cleanup()
+        unanswered = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in unanswered:
+            task.cancel()
+        await asyncio.gather(*unanswered, return_exceptions=True)
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

@@ -88,7 +88,9 @@ def decode(source: Source, encoding: str | None, notices: Notices) -> Text:
     text = _scan(source, certain or "utf-8-sig")
     start = text.head(4096)
     if head.startswith(b"%PDF") or len(_CONTROL.findall(start)) > max(2, len(start) // 25):
-        fix = f"Check --encoding {encoding}." if named else "Export it as CSV, xlsx or JSON."
+        fix = (
+            f"Check --encoding {encoding}." if named else "Export it as text, such as CSV or JSON."
+        )
         raise InputError(f"{source.name} is not a text file. {fix}")
     if text.damaged and named and not marked and _is_mostly_damage(text.head(_CHUNK)):
         raise InputError(

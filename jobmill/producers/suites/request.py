@@ -170,6 +170,11 @@ def _threshold(given: dict[str, Any], usual: float) -> float:
     threshold = given.get("threshold", usual)
     if not isinstance(threshold, int | float) or not 0 <= threshold <= 100:
         raise InputError(f"The threshold must be a number from 0 to 100, not {threshold!r:.40}.")
+    if 0 < threshold < 1:
+        raise InputError(
+            f"Scores run from 0 to 100, so almost anything would pass a threshold of {threshold}. "
+            f"Give {threshold * 100:g}."
+        )
     return float(threshold)
 
 

@@ -1,7 +1,7 @@
 -- Stores jobs under the indexes that the producer chose, so that a repeat is harmless.
 --
--- args: batch, first (the index of the first input), seal, and optionally fields, with which
---       a missing batch is created
+-- args: batch, first (the index of the first input), seal, and optionally fields (with which
+--       a missing batch is created) and digest (of all the inputs so far)
 -- bulk: the inputs
 -- returns: {outcome, the batch's number of jobs}, where outcome is
 --          'stored' | 'gap' | 'sealed' | 'missing' | 'newer_format'
@@ -27,6 +27,7 @@ if total > batch.total then
   end
   redis.call('HSET', '$INPUTS' .. batch.id, unpack(inputs))
   set(batch, 'total', total)
+  if args.digest then set(batch, 'digest', args.digest) end
 end
 if args.seal then set(batch, 'sealed', 1) end
 settle(batch)
