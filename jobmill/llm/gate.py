@@ -11,7 +11,7 @@ Waiter = tuple[asyncio.Future[int], int]
 
 _FIRST_SLOTS = 4
 _RAMP_SECONDS = 0.1
-_ASK_AGAIN_SECONDS = 0.25
+_ASK_AGAIN_SECONDS = 0.2
 _MOST_BOOKED = 256
 _FEW_BATCHES = 8
 
@@ -26,12 +26,15 @@ class Gate:
         self._pacer = pacer
         self._lines: dict[str, deque[Waiter]] = {}
         self._turns: deque[str] = deque()
+        self._newcomers: set[str] = set()
         self._pump: asyncio.Task[None] | None = None
 
     def request(self, batch_id: str, tokens: int) -> asyncio.Future[int]:
         """Resolves, to the tokens booked, once the call may start. Then `leave` must follow."""
         permit: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         if batch_id not in self._lines:
+            if self._lines:
+                self._newcomers.add(batch_id)
             self._lines[batch_id] = deque()
             # A newcomer goes first, unless so many come that they would starve the others.
             self._turns.insert(0 if len(self._turns) < _FEW_BATCHES else len(self._turns), batch_id)
@@ -70,7 +73,7 @@ class Gate:
                 if not costs:
                     self._let_next_in(0)  # Only clears out the calls that gave up.
                     continue
-                delays = await self._pacer.book(costs)
+                delays = await self._pacer.book(costs, has_newcomer=bool(self._newcomers))
                 if not delays:
                     await asyncio.sleep(_ASK_AGAIN_SECONDS)
                 booked_at = time.monotonic()
@@ -91,6 +94,7 @@ class Gate:
     def _let_next_in(self, booked: int) -> bool:
         while self._turns:
             batch_id = self._turns.popleft()
+            self._newcomers.discard(batch_id)
             permit, _ = self._lines[batch_id].popleft()
             if self._lines[batch_id]:
                 self._turns.append(batch_id)

@@ -9,8 +9,10 @@ Book = Callable[[dict[str, Any]], tuple[bool, list[float]]]
 """Blocks on Redis. Gives whether any limit is known, and the seconds to each booked start."""
 
 _MEMORY_SECONDS = 60
-# A start booked far ahead would miss the refund that makes an earlier one possible.
-_PATIENCE_MS = 1000
+# A start booked far ahead would miss a refund that allows an earlier one. A worker with a new
+# batch may book further ahead than the others, and so gets the next free start.
+_PATIENCE_MS = 300
+_NEWCOMER_PATIENCE_MS = 1500
 
 
 class Pacer:
@@ -49,7 +51,7 @@ class Pacer:
     def refund(self, booked: int) -> None:
         self._correction -= booked
 
-    async def book(self, costs: list[int]) -> list[float]:
+    async def book(self, costs: list[int], *, has_newcomer: bool) -> list[float]:
         """Seconds until each of the first few of these calls may start, if any can soon."""
         now = time.monotonic()
         recent = [seen for seen in self._advertised.values() if now - seen[0] < _MEMORY_SECONDS]
@@ -58,7 +60,7 @@ class Pacer:
             "seen_rpm": min((rpm for _, rpm, _ in recent if rpm), default=None),
             "seen_tpm": min((tpm for _, _, tpm in recent if tpm), default=None),
             "costs": costs,
-            "patience_ms": _PATIENCE_MS,
+            "patience_ms": _NEWCOMER_PATIENCE_MS if has_newcomer else _PATIENCE_MS,
             "hold_ms": max(self.held_until - now, 0) * 1000,
             "correction": self._correction,
             "accepted": self._accepted,

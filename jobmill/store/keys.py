@@ -31,6 +31,7 @@ SLICE_SIZE = "jobmill:slice-size:"  # string: how many jobs a worker last had ro
 # By a hash of the session's id. They live until the session is deleted.
 SESSION = "jobmill:session:"  # hash: memory, state and the lock
 SESSION_TURNS = "jobmill:session-turns:"  # list: the history, oldest first
+SESSION_KEYS = "jobmill:session-keys:"  # hash: an idempotency key's hash -> job id and digest
 SESSION_QUEUE = "jobmill:session-queue:"  # list: ids of unfinished turns; only the first may run
 
 # By model and a hash of text and options. Lives for JOBMILL_CACHE_DAYS.
@@ -56,9 +57,6 @@ ARCHIVE = "jobmill:archive"  # hash: the archive's id, and how far it has come
 LAST_TOKEN = "jobmill:last-token"  # string: counts fencing tokens
 TOTALS = "jobmill:totals"  # hash: "<kind>:<counter>" over all batches
 
-# By a hash of the session's id. Lives until the session is deleted or replaced.
-SESSION_KEYS = "jobmill:session-keys:"  # hash: an idempotency key's hash -> job id and digest
-
 # By a subscriber group's name. They live until the group is deleted, and hold a bounded number
 # of events however far behind it is.
 GROUP = "jobmill:group:"  # hash: its filter, and how far it has read
@@ -66,6 +64,7 @@ GROUP_EVENTS = "jobmill:group-events:"  # hash: position -> an event taken and n
 GROUP_TRIES = "jobmill:group-tries:"  # hash: position -> its failures, and the member that has it
 GROUP_DUE = "jobmill:group-due:"  # sorted set: position -> when any member may take it
 GROUP_ASIDE = "jobmill:group-aside:"  # sorted set: position -> when it failed for good
+GROUP_OPEN = "jobmill:group-open:"  # hash: batch -> pending job events, and finishes held back
 GROUPS = "jobmill:groups"  # sorted set: group name -> when a member was last there
 
 # For a provider's Batch API, by batch id. Each empties as its jobs move on, and the last two go
@@ -84,6 +83,3 @@ VISITS = "jobmill:visits"  # sorted set: id of a batch with jobs away -> when to
 
 # By a hash of an HTTP route and an Idempotency-Key. Lives for the server's JOBMILL_RETENTION_DAYS.
 REQUEST = "jobmill:request:"  # string: the request's digest, and the batch or job that it made
-
-# By a subscriber group's name. A batch's fields go once the group has dealt with its events.
-GROUP_OPEN = "jobmill:group-open:"  # hash: batch -> pending job events, and finishes held back

@@ -70,10 +70,6 @@ def extent(store: Store) -> Extent:
     return Extent(floor, newest, published, trimmed)
 
 
-def start_position(store: Store, start: str) -> str:
-    return extent(store).locate(start)[0]
-
-
 def just_before(position: str) -> str:
     milliseconds, number = order(position)
     return f"{milliseconds}-{number - 1}" if number else f"{milliseconds - 1}-{_LAST_SEQUENCE}"
