@@ -7,16 +7,21 @@ import pytest
 from aiohttp import web
 
 import jobmill
+from jobmill.workers.capacity import MOST_AHEAD, URGENT_EXTRA
 from tests.support.mill import Mill, tickets
 from tests.support.provider import SUMMARY, completion, error
 from tests.support.waiting import eventually
+
+SLOTS = 8
+# How far a worker claims ahead depends on its speed, so only this ceiling holds on any machine.
+MOST_HELD = 2 * SLOTS + MOST_AHEAD + URGENT_EXTRA
 
 _numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
 def _mill(tmp_path_factory):
-    settings = {"JOBMILL_CONCURRENCY": 8, "JOBMILL_CALL_TIMEOUT_SECONDS": 3}
+    settings = {"JOBMILL_CONCURRENCY": SLOTS, "JOBMILL_CALL_TIMEOUT_SECONDS": 3}
     with Mill(tmp_path_factory.mktemp("policy"), **settings) as mill:
         mill.start_worker()
         yield mill
@@ -117,17 +122,18 @@ def test_a_model_that_thinks_past_its_limit_is_given_room(mill):
 )
 def test_what_would_fail_every_job_pauses_the_batch(mill, code, refusal):
     mill.provider.reply = refusal
-    batch = mill.client().summarize_many(tickets(120, f"Pause {next(_numbers)}"))
+    batch = mill.client().summarize_many(tickets(500, f"Pause {next(_numbers)}"))
 
     with pytest.raises(jobmill.BatchPausedError):
         batch.wait(60)
 
     status = batch.status()
     assert (status.pause_reason.code, status.counts.ended) == (code, 0)
-    assert len({call.text for call in mill.provider.calls}) < 60
+    # It may fill up once more while the pause is on its way to Redis.
+    assert len({call.text for call in mill.provider.calls}) <= 2 * MOST_HELD
     mill.provider.reset()
     batch.resume()
-    assert batch.wait(60).counts.succeeded == 120
+    assert batch.wait(60).counts.succeeded == 500
 
 
 def test_a_provider_that_rejects_everything_does_not_burn_the_batch(mill):
