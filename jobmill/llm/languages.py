@@ -1,9 +1,9 @@
 """Languages by name, and the scripts that a text is written in."""
 
 import re
-import unicodedata
 
 from jobmill.errors import InputError
+from jobmill.schemas.text import normal_form
 
 # English name: its script, then its code and its own name.
 _LANGUAGES = {
@@ -57,7 +57,7 @@ _LOCALE = re.compile(r"([a-z]{2})[-_]([a-z]{2,4})")
 
 def language_name(given: str) -> str:
     """What to call a language in a prompt: `ko`, `ko-KR` and `한국어` are all Korean."""
-    name = unicodedata.normalize("NFC", given.strip())
+    name = normal_form("NFC", given.strip())
     if not (2 <= len(name) <= 40 and name[0].isalpha() and name.isprintable()):
         raise InputError(
             f"{given[:50]!r} is not a language. Give its name or code, such as Korean or ko."

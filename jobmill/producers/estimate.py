@@ -12,7 +12,6 @@ from jobmill.llm.endpoint import HUGGING_FACE_MODEL, OPENAI_MODEL, Endpoint, res
 from jobmill.llm.prices import Price, cost_nanos, half_price, price_of
 from jobmill.llm.summary_prompt import summary_prompt
 from jobmill.llm.tokens import estimate_tokens, most_input_tokens
-from jobmill.producers.redaction import redact
 from jobmill.producers.summaries import SummaryRequest
 from jobmill.schemas.records import NANOS_PER_USD
 from jobmill.schemas.tickets import Ticket
@@ -68,7 +67,7 @@ def estimate(tickets: Iterable[Ticket], request: SummaryRequest, settings: Setti
     shares_calls, most_input = settings.cache_days and not request.fresh, 0
     for ticket in tickets:
         found.tickets += 1
-        text, chat = redact(ticket.text) if request.redact else ticket.text, ticket.conversation
+        text, chat = request.text_of(ticket), ticket.conversation
         if ticket.problem:
             found.unreadable += 1
         elif not text or text.isspace():

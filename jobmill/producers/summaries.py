@@ -16,6 +16,7 @@ from jobmill.llm.summary_prompt import summary_options
 from jobmill.producers.backend import Backend
 from jobmill.producers.redaction import redact
 from jobmill.schemas.summaries import SummaryOptions
+from jobmill.schemas.text import normal_form
 from jobmill.schemas.tickets import MAX_TICKET_CHARACTERS, Ticket, transcript
 from jobmill.store.batches import BatchSpec, encode_input
 
@@ -58,12 +59,18 @@ class SummaryRequest:
             provider_batch=self.provider_batch,
         )
 
+    def text_of(self, ticket: Ticket) -> str:
+        """What Redis and the model get."""
+        # macOS splits Hangul into letters, which redaction's words and the cache wouldn't match.
+        text = normal_form("NFC", ticket.text)
+        return redact(text) if self.redact else text
+
     def encode(self, ticket: Ticket, number: int) -> bytes:
         """`number` counts from 1, and is the id of a ticket that has none."""
         known = {"id": str(number) if ticket.id is None else ticket.id}
         if ticket.problem:
             return encode_input(known, orjson.dumps({"text": "", "problem": ticket.problem}))
-        text = redact(ticket.text) if self.redact else ticket.text
+        text = self.text_of(ticket)
         body = orjson.dumps(
             {"text": text, "conversation": True} if ticket.conversation else {"text": text}
         )

@@ -1,5 +1,6 @@
 """Awkward and private text, from a file through a real worker to a spreadsheet."""
 
+import unicodedata
 from pathlib import Path
 
 import openpyxl
@@ -28,3 +29,14 @@ def test_redacted_text_and_private_notes_reach_no_provider(running):
     assert "[phone]로 연락" in sent
     assert "order 7731" in sent
     assert [word for word in ("010-0000-1234", "INTERNAL", "example.com") if word in sent] == []
+
+
+def test_decomposed_korean_is_redacted_and_cached_like_any_other(running):
+    text = "주문번호 02-123-4567 문의합니다. 연락처 12345678"
+    texts = [unicodedata.normalize("NFD", text), text]
+
+    results = list(running.client().summarize_many(texts, redact=True).results())
+
+    [call] = running.provider.calls
+    assert "주문번호 02-123-4567 문의합니다. 연락처 [phone]" in call.text
+    assert sorted(result.cached for result in results) == [False, True]

@@ -32,3 +32,13 @@ def test_repairs_parts_and_flags_reach_the_output_and_the_totals(running):
         assert call.prompt.startswith("Name the {topic} only.")
         assert "in Korean" in call.prompt
         assert '"maxItems": 3' in json.dumps(call.body)
+
+
+def test_a_pile_of_combining_marks_freezes_neither_producer_nor_worker(running):
+    # Normalizing this in one piece takes a quarter of an hour, and holds the GIL throughout.
+    text = "Refund 3000 won: a" + "\u0301\u0316" * 500_000
+    running.provider.reply = lambda call: "Asks for 3,000 won back."
+
+    result = running.client().summarize(text).wait(60)
+
+    assert (result.status, result.attempts, result.flags) == ("succeeded", 1, [])

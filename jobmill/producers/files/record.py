@@ -1,11 +1,12 @@
 """What every format's reader yields."""
 
 import re
-import unicodedata
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
+
+from jobmill.schemas.text import normal_form
 
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _REPEAT_MARK = re.compile(r" \(\d+\)$")
@@ -54,7 +55,7 @@ class Record:
 @lru_cache(maxsize=4096)
 def header_key(name: str) -> str:
     """The form in which names are compared: `Ticket ID`, `ticket_id` and `ticketId` are equal."""
-    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", unnumbered(name)).casefold())
+    return _NOT_A_LETTER.sub("", normal_form("NFKC", unnumbered(name)).casefold())
 
 
 def numbered(name: str, taken: Container[str], count: int = 2) -> str:

@@ -2,12 +2,13 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from string import ascii_uppercase
 from typing import Any, NoReturn
+
+from jobmill.schemas.text import normal_form
 
 _FENCE = re.compile(r"(`{3,9}|~{3,9})(?:[\w+#.-]*[ \t]*\r?\n(?=\s*[^\s`~]))?(.*)\1", re.DOTALL)
 _PLAIN_RUN = re.compile("[^²³¹⁰-₟¼-¾⅐-⅟]+")
@@ -47,7 +48,7 @@ def unfenced(text: str) -> str:
 
 def normalized(text: str) -> str:
     """NFKC, except where it would make 10² into 102, or 1½ into 11/2."""
-    return _PLAIN_RUN.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+    return _PLAIN_RUN.sub(lambda run: normal_form("NFKC", run[0]), text)
 
 
 def canonical(text: str) -> str:
@@ -103,7 +104,7 @@ def parse_json(text: str) -> Any:
     """Strict JSON with exact numbers. Raises `ValueError`."""
     try:
         return json.loads(
-            unicodedata.normalize("NFC", unfenced(text)),
+            normal_form("NFC", unfenced(text)),
             parse_int=Decimal,
             parse_float=Decimal,
             parse_constant=_not_json,

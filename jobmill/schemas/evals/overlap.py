@@ -1,11 +1,12 @@
 """Token overlap between an answer and a reference, from 0 to 100, in any script."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 import regex
+
+from jobmill.schemas.text import normal_form
 
 _UNSPACED = r"\p{Hangul}\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}ー"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|((?:(?![{_UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])+)")
@@ -17,7 +18,7 @@ def tokens(text: str) -> list[str]:
     Korean joins particles and endings to its words, so 환불을 and 환불이 must still overlap.
     """
     found: list[str] = []
-    for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
+    for unspaced, word in _RUNS.findall(normal_form("NFKC", text).casefold()):
         if len(unspaced) > 1:
             found.extend(first + second for first, second in pairwise(unspaced))
         else:

@@ -2,10 +2,11 @@
 
 import math
 import re
-import unicodedata
 from functools import lru_cache
 
 import regex
+
+from jobmill.schemas.text import normal_form
 
 MAX_PATTERN_CHARACTERS = 10_000
 MAX_REPEATS = 100_000
@@ -23,21 +24,21 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     if of_groups * max((n for closes, n in counts if closes != ")"), default=1) > MAX_REPEATS:
         raise ValueError(f"its counted repeats multiply to over {MAX_REPEATS:,}")
     try:
-        return regex.compile(unicodedata.normalize("NFC", pattern))
+        return regex.compile(normal_form("NFC", pattern))
     except (regex.error, RecursionError, OverflowError) as error:
         raise ValueError(str(error)) from None
 
 
 def search(pattern: str, text: str) -> bool:
     """Raises `TimeoutError` past the limit. Other threads run meanwhile."""
-    composed = unicodedata.normalize("NFC", text)
+    composed = normal_form("NFC", text)
     found = compile_pattern(pattern).search(composed, timeout=PATTERN_SECONDS, concurrent=True)
     return found is not None
 
 
 def extract(pattern: str, text: str) -> str | None:
     """The last match, or the first group that took part in it. Raises `TimeoutError`."""
-    composed = unicodedata.normalize("NFC", text)
+    composed = normal_form("NFC", text)
     matches = compile_pattern(pattern).finditer(composed, timeout=PATTERN_SECONDS, concurrent=True)
     for match in reversed([match for match in matches if match[0]]):
         return next((group for group in match.groups() if group is not None), match[0])

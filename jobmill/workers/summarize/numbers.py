@@ -4,10 +4,10 @@ Numbers are compared by value, so `3,000원` matches `3천 원` and `$5.00` matc
 """
 
 import re
-import unicodedata
 from decimal import Decimal
 from functools import cached_property
 
+from jobmill.schemas.text import normal_form
 from jobmill.workers.summarize.number_words import EASTERN_UNITS, SCALES, eastern_value, spelled
 
 _MAX_REPORTED = 10
@@ -46,7 +46,7 @@ def invented(summary: str, ticket: str) -> list[str]:
     """The summary's numbers, amounts, ids and addresses that the ticket gives no ground for."""
     missing: list[str] = []
     source = None
-    for claim in _claims(unicodedata.normalize("NFKC", summary)):
+    for claim in _claims(normal_form("NFKC", summary)):
         if claim[0] in missing or _quoted(claim[0], ticket):
             continue
         source = source or _Source(ticket)
@@ -81,7 +81,7 @@ class _Source:
     """Every reading of a ticket's numbers. It errs towards more, to raise few false alarms."""
 
     def __init__(self, ticket: str) -> None:
-        self._text = unicodedata.normalize("NFKC", ticket).lower()
+        self._text = normal_form("NFKC", ticket).lower()
 
     def supports(self, claim: re.Match[str]) -> bool:
         text = claim[0].lower()

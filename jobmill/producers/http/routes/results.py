@@ -1,7 +1,6 @@
 """A batch's results a page at a time, its failures, and an eval's report."""
 
 import threading
-import unicodedata
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -16,6 +15,7 @@ from jobmill.producers.http.routes.common import PAGE_BYTES, Connected, Cursor, 
 from jobmill.producers.reports import html_report, junit_report
 from jobmill.schemas.evals import EvalReport
 from jobmill.schemas.records import JobStatus, Result
+from jobmill.schemas.text import normal_form
 from jobmill.store import batches, browsing
 from jobmill.store.connection import Store
 
@@ -161,4 +161,4 @@ def _contains(record: dict[str, Any], words: list[str]) -> bool:
 
 def _folded(text: str) -> str:
     """Korean typed on a Mac may come as separate letters, and digits at full width."""
-    return unicodedata.normalize("NFKC", text).casefold()
+    return normal_form("NFKC", text).casefold()
