@@ -23,9 +23,9 @@ _LONGEST_NAME = 128
 
 _NUMBER_RUN = re.compile(r"[+(\d](?:[ .()/+-]{0,3}[\d*]){6,}+", re.ASCII)
 # Korean particles follow a number directly, so only Latin letters and digits extend one.
-_START = r"(?<![\dA-Za-z_])(?<!\d[.-])"
+_START = r"(?:(?<![\dA-Za-z_])(?<!\d[.-])|(?<=\bHP)|(?<=\bT[Ee][Ll]))"
 _END = r"(?![\dA-Za-z_]|[.-]\d)"
-_GAP = r"(?: - |[ .-])"
+_GAP = r"(?: ?- ?|[ ./])"
 
 _RESIDENT = re.compile(
     rf"{_START}\d\d(?P<month>\d\d)(?P<day>\d\d)(?: ?- ?| ?)(?P<century>\d)(?:\d{{6}}|\*{{6}}){_END}"
@@ -42,34 +42,41 @@ _INTERNATIONAL = re.compile(
     r"(?<!\d)(?:\(\+[1-9]\d{0,2}\)|\+ ?[1-9]\d{0,2})(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){6,11}(?!\d)"
 )
 _KOREAN_PHONE = re.compile(
-    rf"(?<!\d)(?<!\d[.-])(?:\(0{_KOREAN_AREA}\) ?|(?:0|(?:00)?82{_GAP}0?){_KOREAN_AREA}"
+    rf"(?<!\d)(?<!\d-)(?<!\d\d\.)(?:\(0{_KOREAN_AREA}\) ?|(?:0|(?:00)?82{_GAP}0?){_KOREAN_AREA}"
     rf"(?:\) ?|{_GAP}))\d{{3,4}}{_GAP}?\d{{4}}(?!\d|[.-]\d)"
 )
 _NATIONAL_PHONE = re.compile(
-    rf"{_START}(?:(?:0|82)1[016789]\d{{3,4}}{_GAP}?\d{{4}}"  # a Korean mobile, run together
-    rf"|(?:(?:00)?1{_GAP}?)?(?:\(\d{{3}}\){_GAP}?|\d{{3}}{_GAP})\d{{3}}{_GAP}\d{{4}}"  # US, Canada
+    rf"{_START}(?:(?:0|82)(?:1[016789]|70)\d{{3,4}}{_GAP}?\d{{4}}"  # a Korean mobile, run together
+    rf"|(?:(?:00)?1{_GAP}?)?"  # US and Canada
+    rf"(?:\(\d{{3}}\){_GAP}?\d{{3}}{_GAP}?|\d{{3}}{_GAP}\d{{3}}{_GAP})\d{{4}}"
     r"|0[1-9](?:[ .]\d\d){4}"  # France
     r"|(?:\(0[1-9]\d{0,3}\) ?|0[1-9]\d{0,3}[ /-])\d{3,4}[ -]?\d{3,4}"  # most others
     rf")(?:x\d{{1,5}})?{_END}"
 )
-_ANY_PHONE = re.compile(rf"{_START}(?!\d{{4}}\W\d\d\W\d\d\b)\d(?:[ .-]?\d){{6,14}}{_END}")
+_DATE = r"(?:\d{4}\W\d\d\W\d\d|\d\d\W\d\d\W20\d\d)\b"
+_ANY_PHONE = re.compile(rf"{_START}(?!{_DATE})\d(?:[ .-]?\d){{6,14}}{_END}")
+_CURRENCY = re.compile(r" ?(?:원(?![래하합해인])|달러|포인트|(?:won|KRW|USD|points)\b)")
+_FEWEST_INTERNATIONAL_DIGITS = 8
 
 _CONTEXT = 40
-_NAMING = r"[^\w.,;!?\n]|_|numbers?|num|no\.?|is|was|id|번호|은|는|이|가"
+_NAMING = r"[^\w.,;!?\n]|_|numbers?|num|no\.?|is|was|id|번호[를로]?|은|는|이|가"
 _AFTER_ORDER_WORD = re.compile(
     r"(?:(?i:\b(?:orders?|invoice|tracking|reference|ref\.?|ticket|case|serial|sku|imei|po|rma"
-    r"|receipt|transaction|confirmation|booking|shipment)|주문|송장|접수|예약|승인|거래|상품|등기)"
+    r"|receipt|transaction|confirmation|booking|shipment)|주문|송장|등기"
+    r"|(?:접수|예약|승인|거래|상품) ?번호)"
     rf"(?i:{_NAMING}){{0,8}}|#|[A-Z]-)\Z"
 )
 
 
 def _after(words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:{words})(?:{_NAMING}|\.|me|us|back|at|on){{0,8}}\Z", re.IGNORECASE)
+    return re.compile(
+        rf"(?:{words})(?:{_NAMING}|\.|me|us|back|at|on|을|를|으?로){{0,8}}\Z", re.IGNORECASE
+    )
 
 
 _AFTER_PHONE_WORD = _after(
-    r"\b(?:phone|telephone|tel|mobile|cell|fax|call|reach|text me|whatsapp|telefon|téléphone"
-    r"|teléfono|my number|contact number)|전화|연락처|휴대폰|핸드폰|팩스"
+    r"\b(?:phone|telephone|tel|mobile|cell|fax|call|ring|reach|text me|whatsapp|telefon"
+    r"|téléphone|teléfono|my number|contact number)|전화|연락처|휴대폰|핸드폰|팩스"
 )
 _AFTER_CARD_WORD = _after(r"\b(?:card|visa|mastercard|amex|cc)|카드")
 _AFTER_RESIDENT_WORD = _after(r"주민|(?:주민|외국인) ?등록|\brrn|\bresident(?: registration)?")
@@ -108,6 +115,10 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
     def follows(words: re.Pattern[str], match: re.Match[str]) -> bool:
         return words.search(text, max(0, match.start() - _CONTEXT), match.start()) is not None
 
+    def is_amount(match: re.Match[str]) -> bool:
+        is_plain = match[0].lstrip("+").isdecimal() and match[0][0] != "0"
+        return is_plain and _CURRENCY.match(text, match.end()) is not None
+
     for match in matches(_RESIDENT):
         if follows(_AFTER_RESIDENT_WORD, match) or (
             _is_resident_number(match) and not follows(_AFTER_ORDER_WORD, match)
@@ -122,14 +133,17 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
         ):
             yield *match.span(), "[card]"
     for match in matches(_INTERNATIONAL):
-        yield *match.span(), "[phone]"
+        if sum(map(str.isdecimal, match[0])) >= _FEWEST_INTERNATIONAL_DIGITS and not is_amount(
+            match
+        ):
+            yield *match.span(), "[phone]"
     for pattern in (_KOREAN_PHONE, _NATIONAL_PHONE):
         for match in matches(pattern):
             is_sure = match[0].startswith(("010-", "(")) or follows(_AFTER_PHONE_WORD, match)
             if is_sure or not follows(_AFTER_ORDER_WORD, match):
                 yield *match.span(), "[phone]"
     for match in matches(_ANY_PHONE):
-        if follows(_AFTER_PHONE_WORD, match):
+        if follows(_AFTER_PHONE_WORD, match) and not is_amount(match):
             yield *match.span(), "[phone]"
 
 
