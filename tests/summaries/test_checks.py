@@ -63,6 +63,8 @@ def nfd(text):
         ("3,000원", nfd("3천 원")),
         (nfd("3천 원"), "3,000원"),
         ("주문 A-1042를 취소", "주문번호A-1042 취소요"),
+        ("2026년 3월 2일 주문, 1주일 지연", "26.03.02 주문했는데 일주일째 안 와요"),
+        ("3개 수령", "3만 왔어요"),
         ("3000円", "３，０００円"),
     ],
 )
@@ -92,6 +94,7 @@ def test_a_number_in_another_form_is_not_flagged(summary, ticket):
         ("30,000원 환불", "3,000원 환불해 주세요", ["30,000"]),
         ("3천 원 환불", "3개에 5,000원", ["3천"]),
         ("3만 원 환불", "3만 5천 원", ["3만"]),
+        ("3원 환불", "3만원 환불해 주세요", ["3"]),
         ("10,000원 환불", "주문했지만 안 왔어요", ["10,000"]),
         ("주문 A-1043을 취소", "주문 A-1042", ["A-1043"]),
     ],
@@ -126,6 +129,7 @@ def test_an_invented_number_is_flagged(summary, ticket, found):
         ("Earbuds do not charge.", ENGLISH, "Korean", "Latin"),
         ("充電不良の返金依頼", ENGLISH, "Japanese", None),
         ("Anything at all.", KOREAN, "Klingon", None),
+        ("Cannot log in.", "제목: Login\n문의내용: I cannot log in\n답변내용: Reset.", None, None),
         ("Error 500.", "500 !!! 😡", None, None),
     ],
 )

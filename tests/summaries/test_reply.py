@@ -15,6 +15,11 @@ JSON = '{"summary": ["Card declined.", "Retried."]}'
         f"Here you go:\n```\n{JSON}\n```\nAnything else?",
         f"Sure! {JSON} I hope this helps.",
         f"<think>Three\nlines\nat\nmost.</think>\n{JSON}",
+        f"<thinking>Short.</thinking>{JSON}",
+        "[THINK]Short.[/THINK]Card declined.\nRetried.",
+        "<summary>\nCard declined.\nRetried.\n</summary>",
+        "다음은 문의 내용의 요약입니다.\nCard declined.\nRetried.",
+        "Here is a three-line summary.\nCard declined.\nRetried.",
         f"Three\nlines\nat most.\n</think>\n{JSON}",
         '["Card declined.", "Retried."]',
         '"Card declined.\\nRetried."',
@@ -52,6 +57,8 @@ def test_every_usual_form_gives_the_same_lines(reply):
         "I can't log in.",
         "고객이 환불을 요청함.",
         "404",
+        "3. 2. 주문 건 배송 지연",
+        "죄송하지만 환불은 처리할 수 없다고 안내함.",
     ],
 )
 def test_text_that_looks_like_markup_stays(line):
@@ -62,6 +69,9 @@ def test_text_that_looks_like_markup_stays(line):
     ("reply", "code"),
     [
         ("a\nb\nc\nd", "too_many_lines"),
+        ("죄송하지만 요청하신 내용은 처리할 수 없습니다.", "refused"),
+        ("죄송합니다. 해당 요청은 도와드리기 어렵습니다.", "refused"),
+        ("I'm sorry, I can't provide assistance with that request.", "refused"),
         ('{"summary": ["a\\nb", "c\\u2028d"]}', "too_many_lines"),
         ('{"summary": []}', "empty_reply"),
         ('{"summary": [" ", "..."]}', "empty_reply"),
@@ -88,3 +98,9 @@ def test_what_is_no_summary_is_never_read_as_one(reply, code):
 def test_an_agents_apology_in_the_ticket_is_no_refusal():
     line = "Sorry, I can't help with hardware."
     assert read_reply(line, f"Agent: {line}") == [line]
+
+
+@pytest.mark.parametrize("heading", ["", "Summary:\n"])
+def test_a_label_on_its_own_line_joins_its_text(heading):
+    reply = f"{heading}**Issue:**\nCard declined.\n\n**Action:**\nRetried."
+    assert read_reply(reply, "") == ["Issue: Card declined.", "Action: Retried."]

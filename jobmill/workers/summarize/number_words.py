@@ -112,6 +112,8 @@ def spelled(text: str) -> set[Decimal]:
         # Its ends may be other words that look like digits, as in "이 삼만 원" or "삼십일".
         for reading in (phrase, phrase[:-1], " ".join(words[1:]), *words):
             values.add(eastern_value(reading))
+    if "일주일" in text:
+        values.add(Decimal(1))  # One week, as well as seven days.
     for tens, ones in set(_KOREAN_WORD.findall(text)):
         values.add(Decimal(_KOREAN_TENS.get(tens, 0) + _KOREAN.get(ones, 0)))
     return values

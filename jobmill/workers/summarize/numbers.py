@@ -39,6 +39,7 @@ _THOUSANDS = re.compile(
     r"[1-9]\d{0,2}(?:([,.'’])\d{2,3})(?:\1\d{2,3})*(?<=\d{3})(?:(?!\1)[.,](\d+))?"
 )
 _HOUR = re.compile(r"(?<!\d)(\d\d?)(?::\d\d| ?[ap]\.?m\b| ?시| ?uhr|h)")
+_CURRENCY = re.compile(" ?[원円元]")
 _PIECES = re.compile(r"[a-z]+|\d+")
 
 
@@ -112,14 +113,19 @@ class _Source:
     @cached_property
     def _written(self) -> set[Decimal]:
         values: set[Decimal] = set()
-        for number in {found[0]: found for found in _NUMBER.finditer(self._text)}.values():
+        numbers = {
+            (found[0], bool(_CURRENCY.match(self._text, found.end()))): found
+            for found in _NUMBER.finditer(self._text)
+        }
+        for (_, is_money), number in numbers.items():
             values |= (readings := _values(number))
-            if number["eastern"] or number["scale"]:  # "3만" can also mean "only 3".
+            if (number["eastern"] or number["scale"]) and not is_money:  # "3만" can be "only 3".
                 for digits in re.findall(_DIGITS, number[0]):
                     values |= _readings(digits)
             elif not readings:  # A date, a version or a list.
                 parts = _parts(number[0])
                 values |= {*parts, Decimal(f"{parts[0]}.{parts[1]}")}
+                values |= {year + 2000 for year in (parts[0], parts[-1]) if year < 100}
         for groups in _SPACED_COMMA.findall(self._text):
             values.add(Decimal(groups.replace(", ", "")))
         for groups in set(_GROUPS.findall(self._text)):  # A phone number, or 1 234,50.

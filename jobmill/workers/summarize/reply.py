@@ -13,23 +13,33 @@ from jobmill.schemas.summaries import MAX_LINES
 
 _MAX_DEPTH = 4
 _SUMMARY_KEYS = ("summary", "요약", "lines", "summary_lines", "bullets", "text", "content")
-_THINKING = re.compile(r"\A(?:<think>.*?(?:</think>|\Z)|.*?\n</think>)", re.DOTALL)
+_THINKING = re.compile(
+    r"\A(?:[<\[](think|thinking|thought|THINK)[>\]].*?(?:[<\[]/\1[>\]]|\Z)|.*?\n</think>)",
+    re.DOTALL,
+)
+_WRAPPER = re.compile(r"\A<summary>(.*)</summary>\Z", re.DOTALL)
 _CODE_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json)?(.*?)(?:```|\Z)", re.DOTALL)
 _JSON_START = re.compile(
     r"""\A\{\s*(?:["'}]|\w+\s*:|\Z)|\A\[\s*(?:["'\[\]{]|\Z)|^\{\s*"|\{\s*"summary"\s*:""",
     re.MULTILINE,
 )
-_BULLET = re.compile(r"(?:[-*•·–]|\d[.)]|\(\d\))(?:\s+|\Z)|[•①-⑨]\s*")
+_BULLET = re.compile(r"(?:[-*•·–]|\d[.)](?! \d\d?\. )|\(\d\))(?:\s+|\Z)|[•①-⑨]\s*")
 _LABEL_IN_BOLD = re.compile(r"\A\*\*([^*]{1,40})\*\*")
-_HEADING = re.compile(r"#{1,6} .*|.*[:：]|(?:summary|요약)", re.IGNORECASE)
+_HEADING = re.compile(
+    r"#{1,6} .*|.*[:：]|summary|요약|다음은 .{0,40}요약.{0,12}니다\.?"
+    r"|here(?: is|['’]s) (?:a|the|your) .{0,30}summary(?: of the \w+)?\.?",
+    re.IGNORECASE,
+)
 _PLACEHOLDERS = frozenset({"n/a", "none", "null", "없음", "해당 없음"})
 _WORD = re.compile(r"[^\W_]")
 _CONTROL = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _REFUSAL = re.compile(
     r"(?:(?:I['’]m |I am )?sorry|I apologi[sz]e|unfortunately|as an AI[\w ]{0,20})?[,.]? ?(?:but )?"
     r"I(?: can['’]?t| cannot| won['’]t|(?: am|['’]m) (?:unable|not able) to)"
-    r" (?:help|assist|comply|summari[sz]e|fulfil|do that|provide (?:a|that|this) summary)"
-    r"|죄송(?:하지만|합니다).{0,40}(?:도와 ?드릴|요약(?:할|해 ?드릴)|응할) 수 없",
+    r" (?:help|assist|comply|summari[sz]e|fulfil|do that|process (?:that|this) request"
+    r"|provide (?:(?:a|that|this) summary|assistance|help))"
+    r"|죄송(?:하지만|합니다).{0,40}(?:도와 ?드|요약|응[할하]|요청.{0,12}(?:처리|답변|수행))"
+    r".{0,8}(?:수 없|어렵)",
     re.IGNORECASE,
 )
 
@@ -57,14 +67,24 @@ def read_reply(reply: str, source: str) -> list[str]:
 
 
 def _loose_lines(reply: str) -> list[str]:
-    reply = _THINKING.sub("", reply).strip()
+    reply = _WRAPPER.sub(r"\1", _THINKING.sub("", reply).strip()).strip()
     fence = _CODE_FENCE.search(reply)
     if fence and (fence.start() == 0 or _JSON_START.match(fence[1].strip())):
         reply = fence[1].strip()
     if start := _JSON_START.search(reply):
         return _json_lines(_almost_json(reply[start.start() :]))
     lines = _text_lines(reply)
-    return lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
+    if lines and _HEADING.fullmatch(lines[0]) and not _are_labelled(lines):
+        del lines[0]
+    if _are_labelled(lines):
+        return [f"{label} {text}" for label, text in zip(lines[::2], lines[1::2], strict=True)]
+    return lines
+
+
+def _are_labelled(lines: list[str]) -> bool:
+    """Whether each has a label such as `Issue:` on a line of its own above it."""
+    is_label = [line.endswith((":", "：")) for line in lines]
+    return len(lines) > 2 and is_label == [True, False] * (len(lines) // 2)
 
 
 def _almost_json(text: str) -> object:

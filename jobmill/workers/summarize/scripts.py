@@ -1,5 +1,7 @@
 """Finding a summary that is written in the wrong script."""
 
+import re
+
 from jobmill.llm.languages import script_of, script_sizes
 
 _SAMPLE = 20_000
@@ -7,6 +9,7 @@ _SAMPLE = 20_000
 _STRAY = 4
 """Two Chinese characters or four Greek letters: more than a unit's symbol."""
 _SENTENCE = 20
+_LABEL = re.compile(r"^[^\n:]{1,20}: ", re.MULTILINE)
 
 
 def wrong_script(summary: str, ticket: str, language: str | None) -> str | None:
@@ -36,6 +39,9 @@ def wrong_script(summary: str, ticket: str, language: str | None) -> str | None:
         if name not in allowed and not (name == "Han" and "Kana" in allowed):
             return name
     if wanted or not source or _main(source, share=0.3) in readings:
+        return None
+    # Column names follow the language of the help desk, not the customer's.
+    if _main(_sizes(_LABEL.sub("", ticket)), share=0.3) in readings:
         return None
     # A Korean question above a long English log may be summarized in either.
     return None if main != "Latin" and source.get(main, 0) >= _SENTENCE else main
