@@ -161,3 +161,29 @@ def test_the_column_limit(file, read):
 def test_empty_files(file, content):
     with pytest.raises(InputError, match=r"t\.csv is empty"):
         list(read_records(file(content), notify=print))
+
+
+@pytest.mark.parametrize("first", ["배송이 늦어요", "Refund not received"])
+def test_a_list_of_short_tickets_keeps_its_first(file, read, first):
+    assert read(file(f"{first}\nApp keeps crashing\n")).texts == [first, "App keeps crashing"]
+
+
+def test_a_last_ticket_about_a_total_is_no_footer(file, read):
+    got = read(file("문의내용,답변\n환불해 주세요,완료\n\n합계 금액이 이상해요,\n"))
+    assert got.texts[1:] == ["문의내용: 합계 금액이 이상해요"]
+
+
+def test_the_rule_of_a_markdown_table_is_no_row(file, read):
+    assert read(file("| id | body |\n|---|:---|\n| 1 | Late |\n", "t.md")).ids == ["1"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Customer\tI was charged twice\nAgent\tWhich order?\nCustomer\tOrder 7731",
+        "이름\t고객\n주문번호\t5521\n내용\t신발이 안 왔어요",
+        "안녕하세요,문의드립니다\n신발 주문했는데,아직 안 왔어요",
+    ],
+)
+def test_a_text_with_one_separator_a_line_is_one_ticket(file, read, text):
+    assert read(file(text, "t.txt")).texts == [text]

@@ -21,6 +21,9 @@ def test_cells_read_as_they_show(book, rows):
     sheet = book.add_worksheet()
     cells = [
         (42, "0000", "0042"),
+        (7, '"CS-"0000', "CS-0007"),
+        (120260302001, "00000000\\-000", "120260302-001"),
+        (1.25, "[h]:mm:ss", "30:00:00"),
         (4, None, "4"),
         (4.5, "0.00", "4.50"),
         (4.125, "0.0", "4.125"),
@@ -115,3 +118,43 @@ def test_opendocument(tmp_path, read):
         archive.writestr("content.xml", f'<a><table:table table:name="S">{table}</table:table></a>')
     got = read(tmp_path / "t.ods")
     assert (got.ids, got.text) == (["007"], "late")
+
+
+@pytest.fixture
+def sheet_with_merges(tmp_path):
+    def write(rows, *merges):
+        with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+            sheet = book.add_worksheet()
+            for cells in merges:
+                sheet.merge_range(cells, "")
+            fill(sheet, rows)
+        return book.filename
+
+    return write
+
+
+def test_a_cell_merged_down_belongs_to_each_row_that_holds_anything(sheet_with_merges, read):
+    rows = [["접수번호", "내용"], ["T-1", "안 왔어요"], ["", "보냈습니다"], ["T-2", "환불요"], []]
+    path = sheet_with_merges(rows, "A2:A3", "A4:A5", "B4:B5")
+    assert read(path).ids == ["T-1", "T-1", "T-2"]
+    assert read(path, group_by="접수번호").texts == ["안 왔어요\n보냈습니다", "환불요"]
+
+
+def test_a_header_of_two_rows(sheet_with_merges, read):
+    rows = [["접수번호", "내용"], ["", "문의", "답변"], ["T-1", "신발이 아직 안 왔어요", "재발송"]]
+    got = read(sheet_with_merges(rows, "A1:A2", "B1:C1"))
+    assert (got.ids, got.text) == (["T-1"], "문의: 신발이 아직 안 왔어요\n답변: 재발송")
+
+
+def test_a_sheet_with_one_more_column_is_read_too(book, read):
+    fill(book.add_worksheet(), [["접수번호", "문의내용"], ["T-1", "안 왔어요"]])
+    fill(book.add_worksheet(), [["접수번호", "담당자", "문의내용"], ["T-2", "A", "환불요"]])
+    book.close()
+    assert read(book.filename).texts == ["안 왔어요", "환불요"]
+
+
+def test_the_sheet_with_the_named_columns_is_read(book, read):
+    fill(book.add_worksheet(), [["id", "title", "description", "status"], ["c1", "", "", "open"]])
+    fill(book.add_worksheet(), [["chatId", "plainText"], ["c1", "Late."], ["c1", "Sent."]])
+    book.close()
+    assert read(book.filename, group_by="chatId").texts == ["Late.\nSent."]

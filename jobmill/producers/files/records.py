@@ -1,7 +1,7 @@
 """Stream the records of a CSV, TSV, Excel, JSON or JSON Lines file, whatever it holds."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,7 @@ from jobmill.producers.files.decoding import BAD_BYTE, Text, decode
 from jobmill.producers.files.formats.delimited import TOO_LONG
 from jobmill.producers.files.formats.headers import Shape, find_shape
 from jobmill.producers.files.formats.json_records import JsonReader
-from jobmill.producers.files.formats.mail import mail_record
+from jobmill.producers.files.formats.mail import mail_records
 from jobmill.producers.files.formats.tables import delimited_records
 from jobmill.producers.files.formats.workbooks import workbook_tables
 from jobmill.producers.files.limits import MAX_ROW_CHARACTERS
@@ -20,6 +20,7 @@ from jobmill.producers.files.notices import Notices, printable
 from jobmill.producers.files.record import Number, Origin, Record, header_key
 from jobmill.producers.files.sources import (
     JSON_SUFFIXES,
+    MAIL_SUFFIXES,
     STDIN,
     TABLE_SUFFIXES,
     Source,
@@ -75,6 +76,8 @@ class RecordReader:
     encoding: str | None = None
     plain_text: bool = False
     """Read a file that is no table and no JSON as one record, `{"text": ...}`."""
+    required: Sequence[str] = ()
+    """Columns that the user named. A workbook's sheet that has them is the one to read."""
 
     def tables(self, source: str | Path) -> Iterator[tuple[Origin, Iterator[Record]]]:
         """Each file's or sheet's records, which must be read before the next is asked for."""
@@ -96,9 +99,9 @@ class RecordReader:
 
     def _tables(self, source: Source) -> Iterator[Iterator[Record]]:
         if source.head(4) in _WORKBOOK_STARTS:
-            yield from workbook_tables(source, self.expected, self.notices)
-        elif source.suffix == ".eml":
-            yield iter([mail_record(source)])
+            yield from workbook_tables(source, self.expected, self.required, self.notices)
+        elif source.suffix in MAIL_SUFFIXES:
+            yield mail_records(source)
         else:
             yield self._records(source)
 
@@ -131,7 +134,8 @@ def _is_surely_a_table(shape: Shape) -> bool:
     if header.known > 1:
         return header.known > len(header.cells) / 2 or shape.regularity >= 0.5
     tight = not shape.dialect.padded and all(len(cell) < 40 for cell in header.cells)
-    return tight and shape.regularity > 0.8 and (header.known > 0 or header.line == 1)
+    is_named = header.known > 0 or (header.line == 1 and not shape.reads_as_text)
+    return tight and shape.regularity > 0.8 and is_named
 
 
 def _whole(text: Text) -> Record:

@@ -21,7 +21,10 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".psv"})
 JSON_LINES_SUFFIXES = frozenset({".jsonl", ".ndjson"})
 JSON_SUFFIXES = JSON_LINES_SUFFIXES | {".json"}
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"})
-_READABLE = TABLE_SUFFIXES | JSON_SUFFIXES | WORKBOOK_SUFFIXES | {".txt", ".md", ".eml", ".zip"}
+MAIL_SUFFIXES = frozenset({".eml", ".mbox"})
+_READABLE = (
+    TABLE_SUFFIXES | JSON_SUFFIXES | WORKBOOK_SUFFIXES | MAIL_SUFFIXES | {".txt", ".md", ".zip"}
+)
 _CHUNK = 2**20
 
 # RuntimeError: zipfile's word for a password, and for a compression method it lacks.

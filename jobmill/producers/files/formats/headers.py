@@ -20,6 +20,7 @@ from jobmill.producers.files.record import header_key, numbered
 SAMPLE_ROWS = 60
 _SEPARATORS = ",\t;|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[ \t,;]*[\r\n]', re.IGNORECASE)
+_KOREAN_SENTENCE = re.compile(r"..(?:요|니다)[.!]?\s*$")
 _NUMBER_OR_DATE = re.compile(r"[#$€£₩+-]?\d[\d\s.,:/TZ+-]*")
 
 
@@ -49,6 +50,8 @@ class Shape:
     header: Header
     regularity: float
     """The share of the rows under the header that are as wide as it is."""
+    reads_as_text: bool
+    """Two columns that are more likely a form's fields, a dialogue or sentences."""
 
 
 def clean_name(cell: str) -> str:
@@ -124,7 +127,12 @@ def _shape(sample: str, dialect: Dialect, expected: Container[str]) -> Shape | N
         return _shape(sample, Dialect(dialect.separator, padded=True), expected)
     widths = [len(cells) for line, cells, _ in rows if line > header.line and _filled(cells)]
     regularity = widths.count(len(header.cells)) / len(widths) if widths else 0.5
-    return Shape(dialect, header, regularity)
+    labels = [header_key(cells[0][:200]) for line, cells, _ in rows if line > header.line]
+    reads_as_text = len(header.cells) == 2 and (
+        any(label in expected or label == header_key(header.cells[0][:200]) for label in labels)
+        or all(_KOREAN_SENTENCE.search(cell) for cell in header.cells)
+    )
+    return Shape(dialect, header, regularity, reads_as_text)
 
 
 def _is_preamble(index: int, filled: list[tuple[int, list[str]]]) -> bool:
@@ -167,7 +175,10 @@ def _is_data(cells: list[str], below: list[str]) -> bool:
         return cell.count(" ") >= 2 and (cell.rstrip().endswith((".", "!")) or len(cell) > 100)
 
     if _filled(cells) == 1:
-        return any(is_sentence(cell) or cell.count(" ") >= 4 for cell in cells)
+        # A name taken for a ticket costs a call, but a ticket taken for a name is lost.
+        cell = "".join(cells).strip()
+        spaces = 4 if cell.endswith(("?", ":")) else 1 if _KOREAN_SENTENCE.search(cell) else 2
+        return cell.count(" ") >= spaces
     if below and looks_like_id(cells[0]) and re.sub(r"\d+", "0", cells[0]) == re.sub(
         r"\d+", "0", below[0]
     ):  # fmt: skip

@@ -13,6 +13,7 @@ from jobmill.producers.files.notices import Notices, line_range
 from jobmill.producers.files.record import Origin, Record
 
 _MOST_FOOTER_ROWS = 20
+_EMPTY_OR_RULE = re.compile(r"[ \t\xa0\x1a\0\ufeff]*+| *+:?---[ :-]*+")
 _TOTALS = frozenset(
     spelling(word) + colon
     for word in ("total", "totals", "grand total", "sum", "count", "합계", "총계", "총합계", "계")
@@ -22,7 +23,8 @@ _TOTALS = frozenset(
 _FOOTER = re.compile(
     r"(grand )?totals?\b(?! [a-z]+ [a-z])|(report )?(generated|exported|printed) (by|on|at|from)\b"
     r"|confidential information|copyright|©|end of (report|file|export)|page \d+"
-    r"|\(?\d[\d,]* (rows?|records?|tickets?)\b|총 ?\d[\d,]* ?건|합계|출력 ?일|다운로드 ?일",
+    r"|\(?\d[\d,]* (rows?|records?|tickets?)\b|총 ?\d[\d,]* ?건|합계(?!.*[요다까?]$)"
+    r"|출력 ?일|다운로드 ?일",
     re.IGNORECASE,
 )
 
@@ -72,7 +74,7 @@ def table_records(
         last = cells[-1] if cells else ""
         ordinary = len(cells) == width and last and cells[0] and last != header_end
         if problem or not ordinary or cells[0] in _TOTALS or last.isspace():
-            if not problem and not "".join(cells).strip(" \t\xa0\x1a\0\ufeff"):
+            if not problem and _EMPTY_OR_RULE.fullmatch("".join(cells)):
                 after_gap = True
                 continue
             if last == header_end and list(map(clean_name, cells)) == header_cells:

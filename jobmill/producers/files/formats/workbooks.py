@@ -2,7 +2,7 @@
 
 import datetime
 import zipfile
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from jobmill.producers.files.formats.tables import table_records
 from jobmill.producers.files.formats.xlsx import Workbook
 from jobmill.producers.files.limits import MAX_UNSTREAMED_BYTES
 from jobmill.producers.files.notices import Notices, quoted
-from jobmill.producers.files.record import Origin, Record
+from jobmill.producers.files.record import Origin, Record, header_key
 from jobmill.producers.files.sources import (
     UNPACK_ERRORS,
     Source,
@@ -33,19 +33,28 @@ class _Sheet:
 
 
 def workbook_tables(
-    source: Source, expected: Container[str], notices: Notices
+    source: Source, expected: Container[str], required: Sequence[str], notices: Notices
 ) -> Iterator[Iterator[Record]]:
     """The sheet whose header has the most expected words, and every sheet with the same words."""
+
+    def words(header: Header) -> set[str]:
+        keys = set(map(header_key, header.names))
+        return {key for key in keys if key in expected} if header.known > 1 else keys
+
+    def has_required(header: Header) -> bool:
+        return set(map(header_key, required)) <= words(header)
+
     with _reporting_damage(source), _sheets(source) as sheets:
         found = [(sheet, *start) for sheet in sheets if (start := _start(sheet, expected))]
         if not found:
             return
         best, best_header, _, _ = max(
-            found, key=lambda each: (not each[0].hidden, each[3], each[1].known)
+            found,
+            key=lambda each: (not each[0].hidden, each[3], has_required(each[1]), each[1].known),
         )
         for sheet, header, has_title, _ in found:
             name = f"{source.name}, sheet {quoted([sheet.name])}" if found[1:] else source.name
-            if sheet is best or (not sheet.hidden and {*header.names} == {*best_header.names}):
+            if sheet is best or (not sheet.hidden and words(header) == words(best_header)):
                 origin = Origin(name, "table", "row")
                 yield _records(source, sheet, header, has_title, origin, notices)
             else:

@@ -9,6 +9,7 @@ import re
 import tempfile
 import zipfile
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -21,9 +22,18 @@ from jobmill.producers.files.limits import MAX_ROW_CHARACTERS
 _CHUNK = 2**16
 _MOST_COLUMNS = 16_384
 _DATE_FORMATS = {*range(14, 23), *range(27, 37), *range(45, 48), *range(50, 59)}
-_BUILT_IN_FORMATS = {2: "0.00", 9: "0%", 10: "0.00%"} | dict.fromkeys(_DATE_FORMATS, "ymd")
+_BUILT_IN_FORMATS = dict.fromkeys(_DATE_FORMATS, "ymd") | {
+    2: "0.00",
+    9: "0%",
+    10: "0.00%",
+    46: "[h]",
+}
 _FORMAT_LITERAL = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].')
 _ZEROS = re.compile(r"(0+)(?:\.(0+))?")
+_ID_PIECE = re.compile(r'"([^"]*)"|\\(.)|([- ])|(0)')
+_ID_FORMAT = re.compile(rf"(?:{_ID_PIECE.pattern})+")
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
+_MOST_MERGES = 1_000_000
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 
 
@@ -35,6 +45,7 @@ class Workbook:
         self._strings = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("Q", [0])
         self._string = lru_cache(maxsize=256)(self._read_string)
+        self._merges = lru_cache(maxsize=1)(self._read_merges)
         self._formats: list[str] = []
         self._epoch = datetime(1899, 12, 30)
         self.sheets: list[tuple[str, str, bool]] = []
@@ -63,7 +74,9 @@ class Workbook:
                 self._offsets.append(self._offsets[-1] + self._strings.write(_text(item).encode()))
 
     def rows(self, part: str) -> Iterator[Row]:
-        number = 0
+        """A cell that is merged down several rows is in each of them that holds anything."""
+        number, merges = 0, self._merges(part)
+        merged: dict[int, tuple[str, int]] = {}
         for row in self._elements(part, "row"):
             number = int(row.get("r", number + 1))
             cells: list[str] = []
@@ -73,6 +86,13 @@ class Workbook:
                     cells += [""] * (column - len(cells))
                 if text or "r" not in cell.attrib:
                     cells.append(text)
+            merged = {column: each for column, each in merged.items() if each[1] >= number}
+            for column, (text, _) in merged.items() if any(cells) else ():
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = cells[column] or text
+            for column, last in merges.get(number, ()):
+                if column < len(cells) and cells[column]:
+                    merged[column] = cells[column], last
             yield number, cells, None
 
     def close(self) -> None:
@@ -99,6 +119,11 @@ class Workbook:
         return self._number(value, self._formats[style] if style < len(self._formats) else "")
 
     def _number(self, value: str, code: str) -> str:
+        if value.isdecimal() and _ID_FORMAT.fullmatch(code) and (shown := _as_id(value, code)):
+            return shown
+        if code.lower().startswith("[h") and 0 <= float(value) < 2.9e6:
+            minutes, seconds = divmod(round(float(value) * 86400), 60)
+            return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         code = _FORMAT_LITERAL.sub("", code).lower()
         if code != "general" and not set(code).isdisjoint("ymdhs") and 0 <= float(value) < 2.9e6:
             moment = self._epoch + timedelta(seconds=round(float(value) * 86400))
@@ -114,6 +139,20 @@ class Workbook:
             fraction = fraction.ljust(len(zeros[2] or ""), "0")
             return whole.zfill(len(zeros[1])) + (f".{fraction}" if fraction else "")
         return value
+
+    def _read_merges(self, part: str) -> dict[int, list[tuple[int, int]]]:
+        """The column and last row of each merge, by its first row. They follow the sheet's rows."""
+        merges, count, rest = defaultdict(list), 0, b""
+        with self._archive.open(part) as stream:
+            while chunk := stream.read(16 * _CHUNK):
+                whole, _, rest = (rest[-100:] + chunk).rpartition(b">")
+                for letters, first, last in _MERGE.findall(whole):
+                    if int(last) > int(first):
+                        merges[int(first)].append((_column(letters.decode()), int(last)))
+                        count += 1
+                if count > _MOST_MERGES:
+                    raise ValueError(f"it has more than {_MOST_MERGES:,} merged cells")
+        return merges
 
     def _read_string(self, index: int) -> str:
         self._strings.seek(self._offsets[index])
@@ -147,6 +186,17 @@ class Workbook:
                     if path:
                         path[-1].remove(element)
             parser.close()
+
+
+def _as_id(digits: str, code: str) -> str | None:
+    """7 under the format `"CS-"0000` shows as CS-0007."""
+    pieces = _ID_PIECE.findall(code)
+    if not (places := sum(bool(piece[3]) for piece in pieces)):
+        return None
+    digits = digits.zfill(places)
+    first = len(digits) - places + 1  # The first place takes the digits that have none.
+    shown = iter([digits[:first], *digits[first:]])
+    return "".join(next(shown) if zero else "".join(literal) for *literal, zero in pieces)
 
 
 def _name(element: Element) -> str:
