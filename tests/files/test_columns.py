@@ -122,3 +122,19 @@ def test_notices_hold_no_escape_codes(file, read):
     got = read(file(f"id,\x1b[2Jzz\n1,{LONG}\n"))
     assert got.said("\\x1b[2Jzz")
     assert all(notice.isprintable() for notice in got.notices)
+
+
+def test_a_form_sends_neither_its_address_nor_its_consent(file, read):
+    got = read(
+        file(
+            "문의 내용을 적어주세요,수집에 동의하십니까?,받으실 곳\n"
+            "신발이 아직 안 왔어요,네 위 내용에 동의합니다,경기 분당 예시로 235 예시 빌딩 3층\n"
+        )
+    )
+    assert got.texts == ["신발이 아직 안 왔어요"]
+
+
+def test_threads_under_embedded_are_sent_rather_than_the_preview(file, read):
+    threads = [{"type": "note", "body": "Fraud risk"}, {"type": "customer", "body": "Paid twice."}]
+    ticket = {"number": 101, "subject": "Refund", "threads": 2, "_embedded": {"threads": threads}}
+    assert read(file([ticket])).text == "Subject: Refund\nPaid twice."

@@ -94,3 +94,10 @@ def test_a_chain_within_one_cell(file, read):
 
 def test_padding_and_colours_go(file, read):
     assert read(file("id,text\n1,\x1b[31mIt\xa0broke\x1b[0m\0\n2,NULL\n")).texts == ["It broke", ""]
+
+
+@pytest.mark.parametrize(
+    "code", ["qty<b AND price>10", "<title>403</title>", "<script>go()</script>"]
+)
+def test_code_survives_beside_a_line_break_tag(file, read, code):
+    assert read(file([{"text": f"I see {code}<br>Help"}])).text == f"I see {code}\nHelp"

@@ -6,7 +6,8 @@ from typing import Any
 
 from jobmill.producers.files.formats.delimited import looks_like_id
 from jobmill.producers.files.formats.json_records import is_chat
-from jobmill.producers.files.record import Number
+from jobmill.producers.files.layouts.vocabulary import VALUES
+from jobmill.producers.files.record import Number, header_key
 
 _NO_WORDS = re.compile(
     r"[\d\W_TZ]*(?:[AP]M)?|true|false|yes|no|\S{1,64}@\S+|https?://\S+", re.IGNORECASE
@@ -14,7 +15,10 @@ _NO_WORDS = re.compile(
 _DATE_OR_PHONE = re.compile(r"\d{1,4}([-/.])\d{1,4}\1\d{1,4}\b.*|\+.*|01\d{8,9}|\d+[.:]\d+|.*@.*")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
 _SENTENCE_END = re.compile(r"[.?!。？！]$|[요다죠까]$")
-_KOREAN_ADDRESS = re.compile(r"\S+ \S+[시군구] .*[로길동읍면] ?\d")
+_KOREAN_ADDRESS = re.compile(
+    r"\S+ (?:\S+[시군구] .*[로길동읍면]|\S+ \S+[로길]) ?\d(?!.*[요다.?!]$)"
+)
+_MOMENT = re.compile(r"(?=.{10,40}$)\d{1,4}[-/.년] ?\w{1,9}[-/.월] ?\d{1,4}.{1,8}\d:\d\d.*")
 
 
 def filled(values: Sequence[Any]) -> list[Any]:
@@ -49,6 +53,27 @@ def are_ids(values: Sequence[Any]) -> bool:
 def are_dates_or_phones(values: Sequence[Any]) -> bool:
     texts = [value.strip() for value in filled(values) if isinstance(value, str)]
     return bool(texts) and all(_DATE_OR_PHONE.fullmatch(text[:100]) for text in texts)
+
+
+def are_yes_or_no(values: Sequence[Any]) -> bool:
+    return all(word in VALUES["yes"] or word in VALUES["no"] for word in _words(values))
+
+
+def are_speakers(values: Sequence[Any]) -> bool:
+    """A customer and someone who answers, and nothing else."""
+    words = _words(values)
+    others = words - VALUES["customer"].keys()
+    return words > others > set() and others <= VALUES["agent"].keys() | VALUES["machine"].keys()
+
+
+def are_moments(values: Sequence[Any]) -> bool:
+    """Dates with a time of day."""
+    values = filled(values)
+    return bool(values) and all(isinstance(each, str) and _MOMENT.match(each) for each in values)
+
+
+def _words(values: Sequence[Any]) -> set[str]:
+    return {header_key(str(value)[:40]) for value in filled(values)}
 
 
 def _is_sentence(value: Any) -> bool:

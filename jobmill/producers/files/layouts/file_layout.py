@@ -23,6 +23,8 @@ from jobmill.producers.files.layouts.vocabulary import (
     TEXT_ROLES,
     VALUES,
     best_named,
+    markers,
+    mentions,
     text_role,
 )
 from jobmill.producers.files.limits import MAX_COLUMNS
@@ -131,6 +133,10 @@ class FileLayout:
         names = [field.name for field in layout.fields]
         ids = f"id from {quoted([layout.id_column])}" if layout.id_column else "no id column"
         self._say(f"{ids}, text from {quoted(names, 8)}.")
+        if self._options.group_by and layout.row_keys:
+            time = layout.row_keys.time
+            order = f"order of {quoted(time)}" if time else "file's order, as no column has times"
+            self._say(f"each ticket's rows are read in the {order}.")
         if layout.private_columns:
             self._say(
                 f"private notes in {quoted(layout.private_columns, 8)} are left out. "
@@ -168,13 +174,16 @@ class FileLayout:
             return False
         customers = sides & VALUES["customer"].keys()
         takes_turns = "" not in sides and len(sides) <= 3 and len(customers) == 1 < len(sides)
+        if takes_turns:
+            asking = [row for row in rows if header_key(keys.describe(row).side) in customers]
+            people = (name for name in self._columns if mentions(name, "person"))
+            takes_turns = all(len({plain(row.get(name)) for row in asking}) == 1 for name in people)
         return is_chat(rows) or takes_turns or header_key(keys.speaker[0]) in SPEAKER_HEADERS
 
 
 def _has_a_role(name: str) -> bool:
-    return bool(text_role(name)) or any(
-        header_key(name) in COLUMNS[role] for role in ("id", "is_private", "is_public")
-    )
+    is_marker = markers([name], "is_private") or markers([name], "is_public")
+    return bool(text_role(name) or is_marker) or header_key(name) in COLUMNS["id"]
 
 
 def _is_too_large(record: Record) -> bool:

@@ -9,8 +9,10 @@ from jobmill.errors import InputError
 from jobmill.producers.files.layouts import content
 from jobmill.producers.files.layouts.messages import MessageKeys, message_keys, plain, side_of
 from jobmill.producers.files.layouts.vocabulary import (
+    COLUMNS,
     TEXT_ROLES,
     best_named,
+    markers,
     mentions,
     stem,
     text_role,
@@ -22,7 +24,8 @@ Columns = Mapping[str, Sequence[Any]]
 """The first values of each column."""
 
 WRAPPERS = frozenset(
-    {"fields", "properties", "attributes", "_source", "node", "ticket", "issue", "case", "data"}
+    {"fields", "properties", "attributes", "_source", "_embedded", "node", "data"}
+    | {"ticket", "issue", "case"}
 )
 """Keys under which an API nests the ticket's own fields."""
 
@@ -106,7 +109,12 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
     if not options.text_columns:
         fields = sorted(_without_twins(fields), key=_position)
 
-    row_keys = _row_keys(columns, fields, id_column, bool(options.group_by))
+    texts = {*chosen, *(name for name in private if content.filled(columns[name]))}
+    keys = message_keys(tuple(name for name in columns if name not in texts))
+    if options.group_by:
+        row_keys: MessageKeys | None = _completed(keys, columns, columns[id_column or ""])
+    else:
+        row_keys = _unless_tickets(keys, columns, fields, id_column)
     speakers = row_keys.speaker if row_keys else []
     return Layout(
         id_column,
@@ -118,14 +126,26 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
     )
 
 
-def _row_keys(
-    columns: Columns, fields: list[Field], id_column: str | None, grouped: bool
+def _completed(keys: MessageKeys, columns: Columns, ids: Sequence[Any]) -> MessageKeys:
+    """Find the speaker and the time by their values, where no name gave them."""
+
+    def varies(values: Sequence[Any]) -> bool:
+        """What describes the ticket, such as who opened it and when, repeats on all its rows."""
+        pairs = {(plain(id_), plain(value)) for id_, value in zip(ids, values, strict=False)}
+        return len(pairs) > len({id_ for id_, _ in pairs})
+
+    varying = [name for name, values in columns.items() if varies(values)]
+    speakers = [name for name in varying if content.are_speakers(columns[name])]
+    moments = [name for name in varying if content.are_moments(columns[name])]
+    return replace(
+        keys, speaker=list(dict.fromkeys(keys.speaker + speakers)), time=keys.time or moments[:1]
+    )
+
+
+def _unless_tickets(
+    keys: MessageKeys, columns: Columns, fields: list[Field], id_column: str | None
 ) -> MessageKeys | None:
     """The columns that describe each row as a message, unless rows are plainly whole tickets."""
-    sent = {field.name for field in fields}
-    keys = message_keys(tuple(name for name in columns if name not in sent))
-    if grouped:
-        return keys
     ids = [plain(value) for value in content.filled(columns.get(id_column or "", ()))]
     roles = {field.role for field in fields}
     stems = {stem(field.name) for field in fields}
@@ -133,7 +153,11 @@ def _row_keys(
         stems & {"body", "text"} and (keys.is_private or keys.is_public)
     )
     # On a ticket, "private" and "internal" say who may see it, not that it is a note.
-    is_ticket = "answer" in roles or (bool(roles & {"subject", "summary"}) and not has_message)
+    is_titled = bool(roles & {"subject", "summary"})
+    is_inquiry = stems <= COLUMNS["inquiry"].keys() and not any(
+        header_key(name) in SPEAKER_HEADERS for name in keys.speaker
+    )
+    is_ticket = "answer" in roles or is_inquiry or (is_titled and not has_message)
     if is_ticket and len(set(ids)) == len(ids):
         return None
     speakers = [
@@ -170,7 +194,9 @@ def _role(name: str, values: Sequence[Any]) -> str | None:
         return role
     if content.has_no_words(values):
         return None
-    is_flag = not content.is_prose(values) and best_named([name], "is_private")
+    is_flag = (not content.is_prose(values) and best_named([name], "is_private")) or (
+        content.filled(values) and content.are_yes_or_no(values) and markers([name], "is_private")
+    )
     return None if is_flag or header_key(name).endswith("id") else role
 
 
@@ -246,7 +272,7 @@ def _is_about_something_else(name: str, values: Sequence[Any]) -> bool:
     """ "Customer address" is. "What did the customer say?" isn't, nor is a column of paragraphs."""
     if not mentions(_own_name(name), "other"):
         return False
-    is_personal = re.search(r"address|signature|password|token|주소|배송지", name, re.IGNORECASE)
+    is_personal = re.search(r"(?i)address|signature|password|token|consent|주소|배송지|동의", name)
     sentences = sum(plain(value).rstrip().endswith((".", "?", "!", "요")) for value in values)
     return bool(is_personal) or 2 * sentences <= len(content.filled(values))
 

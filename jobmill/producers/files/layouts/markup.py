@@ -20,6 +20,7 @@ _TAG = re.compile(
 _STARTS_AS_HTML = re.compile(r"<(?:!doctype|\?xml|([a-z][a-z1-6]*)[\s>/])", re.IGNORECASE)
 _LAYOUT = re.compile(r"<br ?/?>(?! tag)|</(?:p|div|li|tr)>\s*(?:<|\Z)|<a href=", re.IGNORECASE)
 _LINK = re.compile(r"""href=["'](https?://[^"'\s]{1,200})["']""", re.IGNORECASE)
+_COMPARISON = re.compile(r"<[a-z] [^=]*[^\s=/]>", re.IGNORECASE)  # As in: a<b and c>d
 _SPACES = re.compile(r"[ \t\r\n\xa0]+")
 _DEEPEST_QUOTE = 3
 
@@ -71,7 +72,9 @@ def _convert(source: str) -> str:
         add(source[at : tag.start()])
         at = tag.end()
         closing, name = bool(tag[1]), (tag[2] or "").lower()
-        if tag[0] == "<!--" or (name in _HIDDEN and not closing):
+        if keeps_breaks and (name in ("script", "title") or _COMPARISON.fullmatch(tag[0])):
+            line.append(tag[0])  # Someone is quoting code.
+        elif tag[0] == "<!--" or (name in _HIDDEN and not closing):
             closer = f"</{name}\\s*>" if name else "-->"
             end = None if closer in unclosed else re.compile(closer, re.I).search(source, at)
             if end:

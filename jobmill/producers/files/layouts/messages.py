@@ -14,6 +14,7 @@ from jobmill.producers.files.layouts.vocabulary import (
     COLUMNS,
     VALUES,
     best_named,
+    markers,
     text_role,
 )
 from jobmill.producers.files.record import Number, header_key
@@ -37,7 +38,7 @@ _STAMP = rf"{_DATE} (?:오[전후] )?\d{{1,2}}:\d\d(?::\d\d)?(?: ?[AaPp][Mm]| �
 _JOURNAL_ENTRY = re.compile(rf"^({_STAMP}) - (.{{0,120}}) \(([^()\n]{{1,60}})\)[ \t]*\r?$", re.M)
 _PRIVATE_WORD = re.compile(
     r"(?:private|internal|work|agent|내부|비공개)?(?:notes?|메모|노트)|whisper"
-    r"|(?:private|internal|내부|비공개)(?:comment|message|only|댓글|용)?"
+    r"|(?:private|internal|내부|비공개)(?:comment|message|reply|chat|only|댓글|대화|메시지|용)?"
 )
 _STARTS_WITH_STAMP = re.compile(_STAMP)
 _JIRA_COMMENT = re.compile(rf"({_STAMP}) ?; ?([^;\n]{{0,128}});")
@@ -90,8 +91,9 @@ class MessageKeys:
         ):
             for key in keys:
                 value = values.get(key)
-                if isinstance(value, str | bool) and _marks_a_note(str(value)[:40], answer):
-                    return True
+                for word in value if isinstance(value, list) else (value,):
+                    if isinstance(word, str | bool) and _marks_a_note(str(word)[:40], answer):
+                        return True
         return False
 
 
@@ -106,7 +108,7 @@ def message_keys(names: tuple[str, ...]) -> MessageKeys:
         body or [name for name in names if text_role(name) in ("description", "maybe_description")],
         [*best_named(names, "speaker"), *filter(None, [by_key.get("authorassociation")])],
         time,
-        *(best_named(names, role) for role in ("is_private", "is_public", "message_type")),
+        *(markers(names, role) for role in ("is_private", "is_public", "message_type")),
     )
 
 

@@ -13,7 +13,10 @@ _NUMBER = re.compile(r"\d{1,13}(\.\d+)?")
 
 
 def time_order(stamps: Sequence[str]) -> list[int] | None:
-    """Indexes from the oldest on, with ties as they came. None if the order can't be told."""
+    """Indexes from the oldest on. None if the order can't be told.
+
+    Ties stay as they came, unless all of the stamps run from the newest back.
+    """
     as_given = list(range(len(stamps)))
     if len(set(stamps)) < 2:
         return as_given
@@ -23,7 +26,9 @@ def time_order(stamps: Sequence[str]) -> list[int] | None:
             seconds = [_seconds(stamp.strip(), day_first) for stamp in stamps]
         except (ValueError, OverflowError):
             continue
-        orders.append(sorted(as_given, key=seconds.__getitem__))
+        is_newest_first = seconds[0] > seconds[-1] and seconds == sorted(seconds, reverse=True)
+        ties = as_given[::-1] if is_newest_first else as_given
+        orders.append(sorted(ties, key=seconds.__getitem__))
         if orders[-1] == as_given:
             return as_given
     return orders[0] if orders and orders[0] == orders[-1] else None

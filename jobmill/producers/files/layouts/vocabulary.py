@@ -25,6 +25,7 @@ _WORDS = {
 }
 COLUMNS, VALUES, _PARTS = _WORDS["columns"], _WORDS["values"], _WORDS["header_parts"]
 _TEXT_ROLE_OF = {word: role for role in TEXT_ROLES for word in COLUMNS[role]}
+_FILLER = f"(?:{'|'.join(_PARTS['marker'])}){{0,4}}"
 _WORD = re.compile(r"[A-Z]?[a-zà-ÿ]+|[A-Z]+(?![a-z])")
 
 
@@ -66,6 +67,12 @@ def best_named(names: Iterable[str], role: str) -> list[str]:
     ranks = COLUMNS[role]
     found = [(ranks[key], name) for name in names if (key := header_key(name)) in ranks]
     return [name for _, name in sorted(found, key=lambda pair: pair[0])]
+
+
+def markers(names: Iterable[str], role: str) -> list[str]:
+    """The names that may mark a message as a note: `Internal`, `Comment Public`, `메시지 유형`."""
+    pattern = re.compile(f"{_FILLER}(?:{'|'.join(COLUMNS[role])}){_FILLER}")
+    return [name for name in names if pattern.fullmatch(header_key(name))]
 
 
 @lru_cache(maxsize=4096)
