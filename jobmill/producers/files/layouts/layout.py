@@ -163,7 +163,8 @@ def _unless_tickets(
     speakers = [
         name
         for name in keys.speaker
-        if header_key(name) in SPEAKER_HEADERS or any(side_of(name, v) for v in columns[name])
+        if header_key(name) in SPEAKER_HEADERS
+        or any(side_of(name, value) or keys.is_note({name: value}) for value in columns[name])
     ]
     if speakers or keys.is_private or keys.is_public or keys.kind:
         return replace(keys, speaker=speakers)
