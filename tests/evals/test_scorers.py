@@ -65,6 +65,16 @@ def test_scores(scorer, answer, gold, score):
         ("1,234.50 dollars", "1234.5"),
         ("The answer is 18, from 9 eggs at 2 each.", "18"),
         ("**Answer:** 9 * 2 = 18", "18"),
+        ("Answer: 3 * (2 + 4) = 18", "18"),
+        ("Answer: 18 (16 - 7 = 9 eggs, at $2 each)", "18"),
+        ("The answer is 18, because 16 - 3 - 4 = 9 eggs are sold.", "18"),
+        ("정답은 18달러입니다. (16 - 7 = 9개를 판매)", "18"),
+        (r"\(\boxed{12}\) when x = 3", "12"),
+        (r"\boxed{70,\!000}", "70000"),
+        (r"\boxed{70\,000}", "70000"),
+        ("The answer is:\n\\[\n42\n\\]\nThat took 3 steps.", "42"),
+        ("Here is the answer:\n\n1. Start with 16.\n\nShe makes $18.", "18"),
+        ("The area is 24 m^2.", "24"),
         ("#### 1. Count\n3 and 4 make 7", "7"),
         ("3 + 4\n#### 7", "7"),
         (r"so \boxed{\frac{3}{4}} of the 12", "0.75"),
@@ -92,7 +102,8 @@ def test_number_finds_the_answer(answer, gold):
 @pytest.mark.parametrize(
     ("answer", "gold"),
     [("18 or 19", "18"), ("-5", "5"), ("none", "0"), ("3.14", "3.1416"), ("3" * 5000, "3"),
-     ("10000000000000001", "10000000000000000"), ("1/0", "1")],
+     ("10000000000000001", "10000000000000000"), ("1/0", "1"),
+     ("Answer: 20 (10 + 8 = 18, and 2)", "18")],
     ids=lambda text: text[:20],
 )  # fmt: skip
 def test_number_rejects(answer, gold):
@@ -178,3 +189,20 @@ def test_a_runaway_pattern_is_stopped(monkeypatch):
 @pytest.mark.parametrize("pattern", ["(", "((a{1000}){1000}){1000}", "a{999999999}"])
 def test_unusable_patterns_are_refused(pattern):
     assert "not a usable pattern" in scorers.gold_problem("regex", pattern)
+
+
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        ("Vitamin C.", "A"),
+        ("The answer is Vitamin C.", "A"),
+        ("The correct choice is **A. Vitamin C**.", "A"),
+        ("정답은 비타민 A입니다.", "C"),
+        ("The correct option is B) 100°C.", "B"),
+        ("The correct option is B) 100°C. A is wrong.", "B"),
+        ("The answer is B because A, C and D are not.", "B"),
+    ],
+)
+def test_neither_a_choices_own_capitals_nor_an_explanation_picks(answer, letter):
+    choices = ["Vitamin C", "100°C", "비타민 A", "Iron"]
+    assert [each for each in "ABCD" if scorers.choice(answer, each, choices)] == [letter]

@@ -25,13 +25,18 @@ _NUMBER = re.compile(
     rf"(?: (?P<unit>{'|'.join(_ENGLISH_UNITS)})\b)?)"
 )
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_THIN_SPACE = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d)")
+_UNIT_POWER = re.compile(r"(?<=[a-z}])\^\{?[23]\b")
+_EXPLANATION = re.compile(r"[,;.] |\}| (?:because|since|when|as|which)\b|(?<![-+*/x×÷=]) \(")
 _ANNOUNCEMENT = re.compile(
-    r"^#### (?=[-$\d][^ \n]*\s*\Z)|\\boxed\{|\banswer\**(?: is|:)|(?<![가-힣])정?답\**(?:은| ?:)",
+    r"^#### (?=[-$\d][^ \n]*\s*\Z)|\\boxed\{|(?<![가-힣])정?답\**(?:은| ?:)"
+    r"|\b(?:answer|(?:correct|right|best) (?:option|choice))\**(?: is|:)",
     re.IGNORECASE | re.MULTILINE,
 )
 _LONE_LETTER = re.compile(r"\W*([A-Za-z])\W*")
 _LEADING_LETTER = re.compile(
-    r"[\W_]*(?:(?:[Oo]ption|[Cc]hoice) )?\(?([A-Z])(?=[^\w '’-]|[가-힣]|$)"
+    r"[\W_]*(?:(?:[Oo]ption|[Cc]hoice) )?\(?([A-Z])"
+    r"(?=[^\w '’-]|[가-힣]|$| (?:because|since|is (?:the )?(?:correct|right))\b)"
 )
 _LETTER = re.compile(r"(?<![A-Za-z\d'’-])(?!A [a-z](?!s\b|r\b|nd\b)|I[ '’])[A-Z](?![A-Za-z\d'’-])")
 
@@ -69,8 +74,15 @@ def mentions(text: str, phrase: str, *, whole_words: bool) -> bool:
 def final_number(text: str) -> Fraction | None:
     """The number that a text announces as its answer, or else its last number."""
     text = normalized(text).replace("−", "-")
-    text = _LATEX_FRACTION.sub(r"\1/\2", text.replace("{,}", ",").replace("\\$", "$"))
-    announced = _announced(text).rpartition("=")[2]
+    text = _UNIT_POWER.sub("", _THIN_SPACE.sub(",", text.replace("\\$", "$")))
+    text = _LATEX_FRACTION.sub(r"\1/\2", text)
+    announced = _announced(text)
+    # "9 * 2 = 18" announces 18, and so does "18, because 16 - 7 = 9".
+    if (first := _NUMBER.search(announced)) and (
+        explanation := _EXPLANATION.search(announced, first.end())
+    ):
+        announced = announced[: explanation.start()]
+    announced = announced.rpartition("=")[2]
     found = list(_NUMBER.finditer(announced))[:1] or list(_NUMBER.finditer(text))
     return _value(found[-1]) if found else None
 
@@ -80,6 +92,9 @@ def chosen_letter(text: str, choices: Sequence[str]) -> str | None:
     letters = ascii_uppercase[: len(choices) or None]
     by_words = dict(zip(map(canonical, choices), letters, strict=False))
     text = unfenced(normalized(text))
+    for choice in map(normalized, choices):
+        if len(choice) > 1 and _LETTER.search(choice):
+            text = text.replace(choice, choice.lower())  # "Vitamin C" doesn't pick C.
     for part in (_announced(text), text):
         lone = _LONE_LETTER.fullmatch(part)
         worded = by_words.get(canonical(part))
@@ -131,7 +146,10 @@ def _not_json(word: str) -> NoReturn:
 def _announced(text: str) -> str:
     """The rest of the line after the last "Answer:", "####" or the like."""
     ends = [found.end() for found in _ANNOUNCEMENT.finditer(text)]
-    return text[ends[-1] :].lstrip(" \t\r\n:*").partition("\n")[0] if ends else ""
+    rest = text[ends[-1] :] if ends else ""
+    if re.match(r"[ :*]*+\r?\n[\s*]*+(?:1\. |Step 1)", rest):
+        return ""  # "Here is the answer:" opens the working.
+    return re.sub(r"\A(?:[\s:*]|\\\[|\$\$)*", "", rest).partition("\n")[0]
 
 
 def _lists_choices(text: str, named: set[str]) -> bool:
