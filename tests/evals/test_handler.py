@@ -194,3 +194,18 @@ def test_rescoring_asks_nothing_even_where_no_answer_was_stored():
     with pytest.raises(JobFailed, match="got no answer"):
         handle(CAPITAL, model, rescores="b")
     assert model.prompts == []
+
+
+def test_a_users_agent_has_its_state_tools(plugins):
+    model = Replies("<code>save_state({'a': 'Paris'})\nfinal_answer(load_state()['a'])</code>")
+    fields = handle(CAPITAL, model, plugins=plugins, target="agent", agent="geographer")
+    assert fields["score"] == 100
+
+
+@pytest.mark.parametrize(
+    ("value", "gold", "score"),
+    [("36 / 2", "18", 100), ("36 / 2", "18.0", 100), ("37 / 2", "18", 0), ("None", "None", 100)],
+)
+def test_an_agents_value_counts_in_the_golds_spelling(value, gold, score):
+    model = Replies(f"<code>final_answer({value})</code>")
+    assert handle({"q": "Well?", "a": gold}, model, target="agent")["score"] == score

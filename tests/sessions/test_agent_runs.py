@@ -32,12 +32,30 @@ def run(model, agent=PLAIN, task="The task.", tools=(), **overrides):
         '{"thought": "easy", "code": "final_answer(6 * 7)"}',
         '```json\n{"thought": "easy", "code": "```py\\nfinal_answer(6 * 7)\\n```"}\n```',
         "final_answer(6 * 7)",
+        "Thought: easy.\nfinal_answer(6 * 7)",
+        "Thought: easy.\n```\nfinal_answer(6 * 7)\n```",
+        "Thought: easy.\n```tool_code\nfinal_answer(6 * 7)\n```",
+        '<code class="python">\nfinal_answer(6 * 7)\n</code>',
+        "```python\n<code>\nfinal_answer(6 * 7)\n</code>\n```",
         "<code>\nfinal_answer(42)\n</code>\nObservation: none\n<code>\nfinal_answer(0)\n</code>",
     ],
 )
 def test_code_is_found_in_each_form(reply):
     result = run(ScriptedModel(reply))
     assert (result.answer, len(result.steps)) == (42, 1)
+
+
+@pytest.mark.parametrize("reply", ['{"code": "E42"}', 'Here it is:\n```json\n{"code": "E42"}\n```'])
+def test_json_that_holds_no_code_is_the_answer(reply):
+    agent = Agent("a", "", output_schema={"type": "object", "required": ["code"]})
+    assert run(ScriptedModel(reply), agent).answer == {"code": "E42"}
+
+
+@pytest.mark.parametrize("lacking", ["del d['a']", "max(d, key=d.get)", "def f():\n    yield 1"])
+def test_the_sandbox_lacks_what_the_prompt_says_it_lacks(lacking):
+    advised = code("d = {'a': 1}\nfinal_answer(max(d, key=lambda k: d[k]))")
+    result = run(ScriptedModel(code(f"d = {{'a': 1}}\n{lacking}"), advised))
+    assert result.steps[0]["error"] and result.answer == "a"
 
 
 @pytest.mark.parametrize("wrap", [code, "```python\n{}\n```".format])

@@ -24,7 +24,8 @@ print(total)
 
 Stop after the block. It is run, and you are shown what it printed. Variables last between steps.
 To finish, call final_answer(answer) in a block, in your first step if you can.
-The sandbox has no files, network or environment. You may import {", ".join(IMPORTS)}."""
+The sandbox has no files, network or environment. You may import {", ".join(IMPORTS)}.
+It lacks del and yield, and a method is no value: write key=lambda k: d[k], not key=d.get."""
 
 _SMALL_MODEL_RULES = """\
 Do the task by writing short Python code that ends by calling final_answer. Reply in JSON, as in:

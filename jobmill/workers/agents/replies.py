@@ -4,8 +4,10 @@ import json
 import re
 import textwrap
 
-_OPENING = re.compile(r"<code>|```(?:python3?|py)\b", re.IGNORECASE)
+_OPENING = re.compile(r"<code(?: [^<>\n]{0,60})?>|```(?:python3?|py|tool_code)\b", re.IGNORECASE)
 _OPENING_A_LINE = re.compile(rf"^[ \t]*(?:{_OPENING.pattern})", re.IGNORECASE | re.MULTILINE)
+_LAST_FENCE = re.compile(r"\n```(?:json)?[ \t]*\r?\n.*\n```\Z", re.DOTALL)
+_THOUGHT = re.compile(r"\AThought:.*\n\s*(?:Code:\s*)?")
 _FENCED = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json\b)?(.*)```", re.DOTALL)
 
 
@@ -21,14 +23,17 @@ def find_code(reply: str) -> str | None:
     Any other JSON object is taken for the answer itself.
     """
     bare = unfence(reply)
+    if not _OPENING.search(bare) and bare.endswith("```") and (fence := _LAST_FENCE.search(bare)):
+        bare = unfence(fence[0])
     if (structured := _json_object(bare)) is not None:
         code = structured.get("code")
-        if isinstance(code, str) and structured.keys() <= {"thought", "code"}:
+        is_field = "thought" not in structured and not re.search(r"[(=\n]", str(code))
+        if isinstance(code, str) and structured.keys() <= {"thought", "code"} and not is_field:
             return _first_block(code) if _OPENING.match(code.lstrip()) else code
         return f"final_answer({bare!r})"
     if _OPENING.search(reply):
         return _first_block(reply)
-    return bare if "final_answer(" in bare else None
+    return _THOUGHT.sub("", bare) if "final_answer(" in bare else None
 
 
 def _json_object(text: str) -> dict[str, object] | None:
@@ -48,4 +53,6 @@ def _first_block(reply: str) -> str:
     # A tag in the middle of a line is more likely quoted from a ticket than the block's end.
     closing = re.search(rf"^[ \t]*{tag}|{tag}[ \t\r]*$", rest, re.MULTILINE)
     end = closing.start() if closing else rest.rfind(tag)
-    return unfence(textwrap.dedent(rest if end < 0 else rest[:end]))
+    code = unfence(textwrap.dedent(rest if end < 0 else rest[:end]))
+    is_wrapped_twice = code.startswith("<code>") and code.endswith("</code>")
+    return textwrap.dedent(code[6:-7]).strip() if is_wrapped_twice else code

@@ -165,6 +165,6 @@ def _bounded(dump: bytes) -> bytes:
     if len(dump) > MAX_VARIABLE_BYTES:
         raise CodeFailed(
             f"Variables of over {MAX_VARIABLE_BYTES >> 20} MB can't be kept past a step or a "
-            "tool call. Use less, or delete them first."
+            "tool call. Use less, or set them to None first."
         )
     return dump

@@ -1,9 +1,11 @@
 """The tools with which an agent keeps its own notes from turn to turn."""
 
 import json
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+from jobmill.schemas.plugins import Agent
 from jobmill.schemas.sessions import MAX_STATE_CHARACTERS
 from jobmill.schemas.values import plain
 from jobmill.workers.agents.replies import unfence
@@ -14,6 +16,10 @@ class StagedState:
 
     def __init__(self, state: dict[str, Any]) -> None:
         self.value = state
+
+    def tools_for(self, agent: Agent) -> list[Callable[..., Any]]:
+        own = {tool.name for tool in agent.tools}
+        return [tool for tool in (self.load_state, self.save_state) if tool.__name__ not in own]
 
     def load_state(self) -> dict[str, Any]:
         """Return the dict saved in this session's earlier turns, or an empty one."""

@@ -12,6 +12,7 @@ from jobmill.schemas.plugins import Agent
 from jobmill.schemas.tickets import Ticket, transcript
 from jobmill.settings import Settings
 from jobmill.workers.agents import run_agent
+from jobmill.workers.agents.state import StagedState
 from jobmill.workers.plugins import load_plugins
 from jobmill.workers.summarize import summarize
 
@@ -78,10 +79,19 @@ async def _ask_agent(case: Case, options: EvalOptions, model: Model, settings: S
     instructions = "\n\n".join(filter(None, [agent.instructions, options.prompt, *system]))
     turns = [turn for turn in case.conversation if turn["role"] != "system"]
     task = transcript(turns) if len(turns) > 1 else turns[0]["content"]
-    run = await run_agent(replace(agent, instructions=instructions), task, model, settings)
-    if run.answer is None or isinstance(run.answer, str):
-        return Answer(pred=run.answer or "", steps=run.steps)
-    return Answer(pred=json.dumps(run.answer, ensure_ascii=False), steps=run.steps)
+    # A user's agent is tested as in the first turn of a session.
+    tools = StagedState({}).tools_for(agent) if options.agent else []
+    run = await run_agent(replace(agent, instructions=instructions), task, model, settings, tools)
+    return Answer(pred=_spelled(run.answer, case.golds), steps=run.steps)
+
+
+def _spelled(answer: object, golds: list[str]) -> str:
+    """Code gives a value, not a spelling: 36 / 2 is 18 as much as it is 18.0."""
+    if isinstance(answer, float) and answer.is_integer() and f"{answer:.0f}" in golds:
+        return f"{answer:.0f}"
+    if answer is None:
+        return "None" if "None" in golds else ""
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def _ticket(case: Case) -> Ticket:

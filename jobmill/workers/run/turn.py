@@ -17,11 +17,11 @@ from jobmill.schemas.sessions import (
 )
 from jobmill.schemas.tickets import Ticket
 from jobmill.workers.agents import AgentRun, run_agent
+from jobmill.workers.agents.state import StagedState
 from jobmill.workers.handler import Job, Success
 from jobmill.workers.run.catalog import find_agent
 from jobmill.workers.run.memory import compress, fit, recall, task_text, token_budget
 from jobmill.workers.run.report import REPORTER
-from jobmill.workers.run.state import StagedState
 from jobmill.workers.summarize import summarize
 
 TurnJob = Job[RunOptions, TurnInput]
@@ -63,10 +63,7 @@ async def _run(
 ) -> tuple[AgentRun, dict[str, Any]]:
     async def attempt(text: str) -> tuple[AgentRun, dict[str, Any]]:
         staged = StagedState(state)
-        own = {tool.name for tool in agent.tools}
-        tools = [
-            tool for tool in (staged.load_state, staged.save_state) if tool.__name__ not in own
-        ]
+        tools = staged.tools_for(agent)
         run = await run_agent(agent, task_text(memory, text), job.model, job.settings, tools)
         return run, staged.value
 
