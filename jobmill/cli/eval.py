@@ -5,10 +5,11 @@ import click
 
 from jobmill.cli import common, waiting
 from jobmill.cli.eval_results import Delivery
+from jobmill.cli.plugins import plugins_in_use
 from jobmill.cli.terminal import plural, say
 from jobmill.errors import InputError
 from jobmill.producers.backend import Backend
-from jobmill.producers.evals import find_run, offered_plugins
+from jobmill.producers.evals import find_run
 from jobmill.producers.handles import Batch
 from jobmill.producers.reports import read_report
 from jobmill.producers.submission import Submission
@@ -16,7 +17,6 @@ from jobmill.producers.suites.request import EvalRequest
 from jobmill.schemas.evals.comparison import pair_up
 from jobmill.schemas.evals.scorers import BUILT_IN
 from jobmill.settings import Settings
-from jobmill.workers.plugins import load_plugins
 
 _FILE: dict[str, Any] = {"type": click.Path(path_type=Path), "metavar": "FILE"}
 _REPORT: dict[str, Any] = _FILE | {"metavar": "REPORT"}
@@ -160,12 +160,15 @@ def _run(
         say("\n".join([f"Rescoring {cases}, with no model call.", *notices]), multiline=True)
         connection = common.connect(settings, durable=detach)
     with connection as backend:
+        content = request.content
         if request.needs_plugins:
-            request.check_plugins(*offered_plugins(backend) or _own_plugins(settings))
+            offer = plugins_in_use(backend, "eval")
+            request.check_plugins(offer)
+            content += offer.version  # Answers from older code mustn't pass the newer.
         spec = common.with_sources(request.spec(backend), *sources)
         if not detach:
             backend.start_worker(needs_model=request.needs_model)
-        submission = Submission(backend, spec, request.content, "never" if fresh else "unfinished")
+        submission = Submission(backend, spec, content, "never" if fresh else "unfinished")
         batch = Batch(backend, submission.batch_id)
         common.name_batch(submission, detach=detach)
         with waiting.resumable(backend, batch.id):
@@ -183,9 +186,3 @@ def _resume(batch_id: str, budget: float | None, delivery: Delivery) -> None:
         find_run(backend, batch.id).resume(budget=budget)
         with waiting.resumable(backend, batch.id):
             delivery.conclude(backend, waiting.follow(batch))
-
-
-def _own_plugins(settings: Settings) -> tuple[set[str], set[str]]:
-    """What a worker started with these settings would have."""
-    plugins = load_plugins(settings)
-    return set(plugins.agents), set(plugins.scorers)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from jobmill.cli import common, waiting
+from jobmill.cli.plugins import plugins_in_use
 from jobmill.cli.terminal import plural, say, show, show_json
 from jobmill.errors import InputError
 from jobmill.producers.backend import Backend
@@ -16,6 +17,7 @@ from jobmill.producers.turns import Run, TurnBatch, TurnRequest
 from jobmill.schemas.sessions import DEFAULT_AGENT, MAX_TURN_CHARACTERS, RunOptions, TurnResult
 from jobmill.settings import Settings
 from jobmill.store import batches
+from jobmill.workers.run.catalog import check_agents
 
 
 @click.command()
@@ -58,6 +60,10 @@ def command(
     with common.connect_and_announce(
         settings, "run", "Running a turn", detach=detach, notices=notices, sample=text
     ) as backend:
+        if backend.is_embedded:
+            check_agents(settings)  # Now, since a turn stays queued once it is submitted.
+            if agent not in (None, DEFAULT_AGENT):
+                plugins_in_use(backend, "run")
         if detach:
             common.show_detached(backend, request.submit(backend).id, as_json)
             return

@@ -110,6 +110,11 @@ class Backend:
                 if worker.provider_has_changed:
                     self._park(batches.unfinished_ids(self.store))
 
+    def has_folder_to_itself(self) -> bool:
+        """Whether this is embedded mode, and no other command's worker was there at the start."""
+        self.await_turn()
+        return self._worker is not None and self._worker.is_alone
+
     def start_worker(self, *, needs_model: bool = True) -> None:
         """In embedded mode, see to it that a worker runs until this backend is closed."""
         self.await_turn()

@@ -85,10 +85,12 @@ class EvalCalls:
         backend.start_worker(needs_model=False)
         if request.needs_plugins:
             deadline = time.monotonic() + WORKER_START_SECONDS * backend.is_embedded
-            while not (offer := offered_plugins(backend)) and time.monotonic() < deadline:
+            while not (offer := fleet.offered_plugins(backend.store, "eval")):
+                if time.monotonic() >= deadline:
+                    break
                 backend.start_worker()
                 time.sleep(0.05)
-            request.check_plugins(*offer or ([], []))
+            request.check_plugins(offer)
         if backend.is_embedded and request.needs_model:
             prepare_model(backend.settings)
         submission = Submission(backend, spec, None if key is None else f"{request.content}:{key}")
@@ -122,17 +124,6 @@ def find_run(backend: Backend, batch_id: str) -> EvalRun:
     if (kind := run.status().kind) != "eval":
         raise InputError(f"{batch_id} is a {kind} batch, not an eval. See `jobmill status`.")
     return run
-
-
-def offered_plugins(backend: Backend) -> tuple[set[str], set[str]] | None:
-    """The agents and the scorers that every live eval worker has, or None with no worker."""
-    workers = fleet.live_workers(backend.store, "eval")
-    if not workers:
-        return None
-    return (
-        set.intersection(*(set(worker.agents) for worker in workers)),
-        set.intersection(*(set(worker.scorers) for worker in workers)),
-    )
 
 
 def report_so_far(backend: Backend, batch_id: str) -> EvalReport:

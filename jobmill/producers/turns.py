@@ -59,7 +59,7 @@ class TurnRequest:
             session=self._session_key,
         )
         job_id = submit_single(backend, spec, self._encoded, job_id)
-        _try_again_if_stalled(store, session)
+        _try_again_if_stalled(backend, session)
         return Run(backend, job_id, session)
 
     def rejoin(self, backend: Backend) -> "Run | None":
@@ -70,7 +70,7 @@ class TurnRequest:
         job_id = sessions.find_unfinished_turn(store, session, self._encoded)
         if job_id is None:
             return None
-        _try_again_if_stalled(store, session)
+        _try_again_if_stalled(backend, session)
         return Run(backend, job_id, session)
 
     def _check_agent(self, backend: Backend) -> None:
@@ -139,8 +139,16 @@ def _stalled_turn(store: Store, session: str) -> BatchStatus | None:
     return status if status and status.pause_reason else None
 
 
-def _try_again_if_stalled(store: Store, session: str) -> None:
-    """A refused key or an empty quota may have been mended since."""
+def _try_again_if_stalled(backend: Backend, session: str) -> None:
+    """A refused key, an empty quota or a mistyped model may have been mended since."""
+    store = backend.store
     stalled = _stalled_turn(store, session)
-    if stalled and stalled.pause_reason and stalled.pause_reason.code != _PAUSED_BY_HAND:
-        batches.resume(store, stalled.id)
+    if not stalled or not stalled.pause_reason or stalled.pause_reason.code == _PAUSED_BY_HAND:
+        return
+    if stalled.pause_reason.code == "unknown_model" and (model := backend.model_for("run")):
+        # The first goes last, since it starts as soon as it is changed.
+        for job_id in reversed(sessions.unfinished_turns(store, session)):
+            turn = batches.read_status(store, job_id)
+            if turn.model == stalled.model and (turn.id == stalled.id or not turn.pause_reason):
+                batches.change_model(store, job_id, model)
+    batches.resume(store, stalled.id)

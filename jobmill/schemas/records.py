@@ -111,6 +111,8 @@ class WorkerStatus(BaseModel):
     running: int = 0
     agents: list[str] = []
     scorers: list[str] = []
+    plugins_version: str = ""
+    """A hash of the code of those agents and scorers."""
     archive_problem: str | None = None
     counters: dict[str, int] = {}
     """Since it started: jobs, calls, retries, throttled, stale_commits, call_ms, and

@@ -256,6 +256,11 @@ def resume(
     _raise_for(store.run("resume", args), batch_id)
 
 
+def change_model(store: Store, batch_id: str, model: str) -> None:
+    """Only for a single job that hasn't run. It is resumed too."""
+    _raise_for(store.run("resume", {"batch": batch_id, "fields": ["model", model]}), batch_id)
+
+
 def cancel(store: Store, batch_id: str) -> None:
     while (outcome := store.run("cancel", {"batch": batch_id})) == b"more":
         pass

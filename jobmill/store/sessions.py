@@ -88,9 +88,13 @@ def first_unfinished_turn(store: Store, session_id: str) -> str | None:
     return found.decode() if found else None
 
 
-def find_unfinished_turn(store: Store, session_id: str, encoded_input: bytes) -> str | None:
+def unfinished_turns(store: Store, session_id: str) -> list[str]:
     waiting = store.redis.lrange(keys.SESSION_QUEUE + session_key(session_id), 0, -1)
-    for job_id in map(bytes.decode, waiting):
+    return [job_id.decode() for job_id in waiting]
+
+
+def find_unfinished_turn(store: Store, session_id: str, encoded_input: bytes) -> str | None:
+    for job_id in unfinished_turns(store, session_id):
         if store.redis.hget(keys.INPUTS + job_id, 0) == encoded_input:
             return job_id
     return None

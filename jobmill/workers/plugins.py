@@ -4,10 +4,12 @@ import hashlib
 import importlib
 import importlib.metadata
 import importlib.util
+import inspect
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -20,13 +22,18 @@ from jobmill.settings import Settings
 
 ENTRY_POINT_GROUP = "jobmill.plugins"
 
+Load = Callable[[], tuple[ModuleType, object]]
+"""Gives a plug-in's module, and what its source names: that module, or something in it."""
+
 _loading = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plugins:
     agents: dict[str, Agent] = field(default_factory=dict)
     scorers: dict[str, Scorer] = field(default_factory=dict)
+    version: str = ""
+    """Changes with a plug-in's own file or an agent's instructions, not with what it imports."""
 
 
 def load_plugins(settings: Settings) -> Plugins:
@@ -37,9 +44,13 @@ def load_plugins(settings: Settings) -> Plugins:
 
 @cache
 def _load(names: tuple[str, ...]) -> Plugins:
-    plugins = Plugins()
+    plugins, code = Plugins(), hashlib.sha256()
     for source, load in _sources(names):
-        for plugin in _definitions(source, load):
+        module, definitions = _definitions(source, load)
+        with suppress(OSError, TypeError):
+            code.update(Path(inspect.getfile(module)).read_bytes())
+        for plugin in definitions:
+            code.update(plugin.instructions.encode() if isinstance(plugin, Agent) else b"")
             known: dict[str, Any] = plugins.agents if isinstance(plugin, Agent) else plugins.scorers
             if known.setdefault(plugin.name, plugin) is not plugin:
                 kind = type(plugin).__name__.lower()
@@ -47,20 +58,30 @@ def _load(names: tuple[str, ...]) -> Plugins:
                     f"The plug-in {source} defines a second {kind} named {plugin.name!r}. "
                     "Rename one of them."
                 )
+            plugins.version = code.hexdigest()[:12]
     return plugins
 
 
-def _sources(names: tuple[str, ...]) -> Iterator[tuple[str, Callable[[], object]]]:
+def _sources(names: tuple[str, ...]) -> Iterator[tuple[str, Load]]:
     for name in names:
-        load = _import_file if name.endswith(".py") else _import_module
-        yield f"{name!r} of JOBMILL_PLUGINS", partial(load, name)
+        yield f"{name!r} of JOBMILL_PLUGINS", partial(_load_named, name)
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
-        yield f"{entry.value!r} of the entry points {ENTRY_POINT_GROUP}", entry.load
+        source = f"{entry.value!r} of the entry points {ENTRY_POINT_GROUP}"
+        yield source, partial(_load_entry, entry)
 
 
-def _definitions(source: str, load: Callable[[], object]) -> list[Agent | Scorer]:
+def _load_named(name: str) -> tuple[ModuleType, object]:
+    module = _import_file(name) if name.endswith(".py") else _import_module(name)
+    return module, module
+
+
+def _load_entry(entry: importlib.metadata.EntryPoint) -> tuple[ModuleType, object]:
+    return importlib.import_module(entry.module), entry.load()
+
+
+def _definitions(source: str, load: Load) -> tuple[ModuleType, list[Agent | Scorer]]:
     try:
-        loaded = load()
+        module, loaded = load()
     except (Exception, SystemExit) as error:
         raise InputError(
             f"Can't load the plug-in {source}: {_describe(error)}. Correct it or remove it."
@@ -77,7 +98,7 @@ def _definitions(source: str, load: Callable[[], object]) -> list[Agent | Scorer
             f"The plug-in {source} defines nothing. Give it a jobmill.Agent or a jobmill.Scorer "
             "at its top level."
         )
-    return found
+    return module, found
 
 
 def _describe(error: BaseException) -> str:

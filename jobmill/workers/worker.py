@@ -129,6 +129,7 @@ class Worker:
             running=self._runner.running,
             agents=list(self._plugins.agents),
             scorers=list(self._plugins.scorers),
+            plugins_version=self._plugins.version,
             archive_problem=self._archiver.problem,
             counters=dict(self._models.calls.counters),
         )

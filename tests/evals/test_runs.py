@@ -8,6 +8,7 @@ import pytest
 
 import jobmill
 from tests.support.mill import Mill, finish
+from tests.support.provider import error
 from tests.support.waiting import eventually
 
 BASICS = Path(__file__).parents[2] / "examples/evals/basics.yaml"
@@ -137,6 +138,26 @@ def test_a_users_agent_and_scorer_in_embedded_mode(embedded):
     failed = embedded.run(*arguments, "--scorer", "quarter", env=plugins, expect=1)
     assert "eval_failed:average_score=25.0" in failed.stderr
     assert "Repeat what you are told." in embedded.provider.calls[0].prompt
+
+
+def test_a_changed_plug_in_is_not_passed_on_its_older_answers(embedded):
+    def first_case_only(call):
+        return echo(call) if call.text == "Say 0" else error(401)
+
+    plugins = {"JOBMILL_PLUGINS": embedded.write("mine.py", PLUGIN), "JOBMILL_CONCURRENCY": 1}
+    arguments = ["eval", embedded.write("suite.jsonl", suite(2)), "--target", "model"]
+    arguments += ["--scorer", "quarter", "--threshold", 10]
+    embedded.provider.reply = first_case_only
+    embedded.run(*arguments, env=plugins, expect=3)
+    assert "Resuming" in embedded.run(*arguments, env=plugins, expect=3).stderr
+    embedded.provider.reply = echo
+    worker = embedded.start_worker(**plugins)
+    embedded.write("mine.py", PLUGIN.replace("25", "0"))
+
+    assert "older version" in embedded.run(*arguments, env=plugins, expect=2).stderr
+    worker.terminate()
+    worker.wait()
+    assert "average_score=0.0" in embedded.run(*arguments, env=plugins, expect=1).stderr
 
 
 def test_an_example_suite_runs_on_the_real_local_model(embedded):

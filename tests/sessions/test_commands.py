@@ -75,3 +75,27 @@ def test_two_turns_on_the_real_local_model(mill):
     assert [(r.history_count, r.applied_memory) for r in results] == [(1, False), (2, True)]
     assert all(result.summary and result.usage.output_tokens for result in results)
     assert not mill.provider.calls
+
+
+def test_turns_held_by_a_mistyped_model_take_the_corrected_one(agents, name):
+    def reply(call):
+        is_typo = call.body["model"] == "typo"
+        return error(404, code="model_not_found") if is_typo else echoing_agent(call)
+
+    agents.provider.reply = reply
+    for text in ("Week 1", "Week 2"):
+        agents.run("run", "--session", name, text, env={"MODEL_NAME": "typo"}, expect=3)
+
+    agents.run("run", "--session", name, "Week 2")
+
+    assert [turn.input for turn in agents.client().session(name).history] == ["Week 1", "Week 2"]
+
+
+def test_a_broken_plug_in_leaves_no_turn_behind(embedded):
+    embedded.provider.reply = echoing_agent
+    broken = {"JOBMILL_PLUGINS": embedded.write("broken.py", "import no_such_module")}
+    assert "broken.py" in embedded.run("run", "--session", "s", "Hi", env=broken, expect=2).stderr
+
+    ran = embedded.run("run", "--session", "s", "Hi", "--json")
+
+    assert json.loads(ran.stdout)["history_count"] == 1

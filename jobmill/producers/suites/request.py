@@ -22,6 +22,7 @@ from jobmill.schemas.evals.patterns import compile_pattern
 from jobmill.schemas.evals.report import DEFAULT_THRESHOLD, StoredRun
 from jobmill.schemas.evals.scorers import BUILT_IN, JUDGE
 from jobmill.store.batches import BatchSpec, encode_input
+from jobmill.store.fleet import PluginOffer
 
 
 class ScoringArguments(TypedDict, total=False):
@@ -115,8 +116,9 @@ class EvalRequest:
     def needs_plugins(self) -> bool:
         return bool(self._agent or self.scorers - set(BUILT_IN))
 
-    def check_plugins(self, agents: Collection[str], scorers: Collection[str]) -> None:
-        """Refuse an agent or a scorer that is neither built in nor among these."""
+    def check_plugins(self, offer: PluginOffer | None) -> None:
+        """Refuse an agent or a scorer that is neither built in nor on offer."""
+        agents, scorers, _ = offer or (set(), set(), "")
         fix = "One of your own must be in the JOBMILL_PLUGINS of the running workers."
         if unknown := self.scorers - {*BUILT_IN, *scorers}:
             known = ", ".join([*BUILT_IN, *sorted(scorers)])

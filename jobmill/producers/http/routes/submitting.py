@@ -10,7 +10,6 @@ from fastapi import APIRouter, Header, Response
 
 from jobmill.errors import NotFoundError
 from jobmill.producers.backend import Backend
-from jobmill.producers.evals import offered_plugins
 from jobmill.producers.http.bodies import JsonRoute
 from jobmill.producers.http.problems import Refusal, documented
 from jobmill.producers.http.routes.common import Body, Connected
@@ -25,7 +24,7 @@ from jobmill.producers.submission import Submission, keyed_job_id, submit_single
 from jobmill.producers.suites.request import EvalRequest
 from jobmill.producers.turns import TurnRequest
 from jobmill.schemas.records import BatchStatus
-from jobmill.store import batches, idempotency
+from jobmill.store import batches, fleet, idempotency
 from jobmill.store.batches import BatchSpec
 from jobmill.store.idempotency import KeyUse
 
@@ -91,7 +90,7 @@ def evaluate(body: EvalBody, backend: Connected, reply: Response, key: Key = Non
         request = EvalRequest.asking(body.cases, lambda notice: None, **options)
         request.plan.suite = body.name
         if request.needs_plugins:
-            request.check_plugins(*offered_plugins(backend) or ([], []))
+            request.check_plugins(fleet.offered_plugins(backend.store, "eval"))
         size = sum(map(len, request.inputs()))
         return _batch_sender(backend, request.spec(backend), request.inputs(), size)
 
