@@ -13,6 +13,7 @@ def test_text_on_both_sides_of_a_photo_and_no_attachment(file, read):
     message.add_attachment(b"\x89PNG", "image", "png", disposition="inline")
     message.add_attachment("It arrived cracked.", disposition="inline")
     message.add_attachment("A long log.", filename="log.txt")
+    message.add_attachment("Another log.", filename="more.txt", disposition="inline")
 
     got = read(file(bytes(message), "t.eml"))
 
@@ -45,7 +46,7 @@ def test_a_subject_in_bare_bytes_takes_the_encoding_of_the_body(file, read):
 
 def test_a_mailbox_gives_a_ticket_for_each_mail(file, read):
     mails = [
-        b"Subject: Late\n\nStill waiting.\n\n>From Monday on.\n",
+        b"Subject: Late\n\nFrom 10:30 on.\n\n>From Monday on.\n",
         b"Subject: Bad\nContent-Type: text/plain; charset=utf-8\n\n\xff\n",
         bytes(mail("로그인", "안 돼요")),
     ]
@@ -54,7 +55,7 @@ def test_a_mailbox_gives_a_ticket_for_each_mail(file, read):
     got = read(file(b"\n".join(start + each for each in mails), "t.mbox"))
 
     assert got.texts == [
-        "Subject: Late\nBody: Still waiting.\n\nFrom Monday on.",
+        "Subject: Late\nBody: From 10:30 on.\n\nFrom Monday on.",
         "",
         "Subject: 로그인\nBody: 안 돼요",
     ]

@@ -146,9 +146,20 @@ def test_a_header_of_two_rows(sheet_with_merges, read):
     assert (got.ids, got.text) == (["T-1"], "문의: 신발이 아직 안 왔어요\n답변: 재발송")
 
 
-def test_a_sheet_with_one_more_column_is_read_too(book, read):
-    fill(book.add_worksheet(), [["접수번호", "문의내용"], ["T-1", "안 왔어요"]])
-    fill(book.add_worksheet(), [["접수번호", "담당자", "문의내용"], ["T-2", "A", "환불요"]])
+def test_the_lower_row_of_a_header_is_no_ticket(sheet_with_merges, read):
+    rows = [
+        ["접수번호", "구매", "", "문의내용"],
+        ["", "주문", "상품"],
+        ["T-1", "7", "펜", "환불요"],
+    ]
+    assert read(sheet_with_merges(rows, "A1:A2", "B1:C1", "D1:D2")).texts == ["환불요"]
+
+
+def test_a_sheet_with_one_more_column_is_read_too_but_no_other_table(book, read):
+    header = ["접수번호", "문의내용", "상태"]
+    fill(book.add_worksheet(), [header, ["T-1", "안 왔어요"]])
+    fill(book.add_worksheet(), [[*header, "담당자"], ["T-2", "환불요"]])
+    fill(book.add_worksheet(), [[*header[:2], "검토자"], ["T-2", "주의 요망"]])
     book.close()
     assert read(book.filename).texts == ["안 왔어요", "환불요"]
 

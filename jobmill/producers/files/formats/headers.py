@@ -20,7 +20,7 @@ from jobmill.producers.files.record import header_key, numbered
 SAMPLE_ROWS = 60
 _SEPARATORS = ",\t;|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[ \t,;]*[\r\n]', re.IGNORECASE)
-_KOREAN_SENTENCE = re.compile(r"..(?:요|니다)[.!]?\s*$")
+_KOREAN_SENTENCE = re.compile(r"(?:[어아해세예에네나가까데죠워와져돼려이]요|니다)[.!]?\s*$")
 _NUMBER_OR_DATE = re.compile(r"[#$€£₩+-]?\d[\d\s.,:/TZ+-]*")
 
 
@@ -129,7 +129,8 @@ def _shape(sample: str, dialect: Dialect, expected: Container[str]) -> Shape | N
     regularity = widths.count(len(header.cells)) / len(widths) if widths else 0.5
     labels = [header_key(cells[0][:200]) for line, cells, _ in rows if line > header.line]
     reads_as_text = len(header.cells) == 2 and (
-        any(label in expected or label == header_key(header.cells[0][:200]) for label in labels)
+        header_key(header.cells[0][:200]) in labels
+        or (len(set(labels)) == len(labels) and any(label in expected for label in labels))
         or all(_KOREAN_SENTENCE.search(cell) for cell in header.cells)
     )
     return Shape(dialect, header, regularity, reads_as_text)

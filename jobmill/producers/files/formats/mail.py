@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import re
 from collections.abc import Iterator
 from email.message import EmailMessage
 from functools import partial
@@ -13,6 +14,7 @@ from jobmill.producers.files.record import Origin, Record
 from jobmill.producers.files.sources import Source
 
 _MOST_BYTES = 3 * MAX_ROW_CHARACTERS
+_NEXT_MAIL = re.compile(rb"From \S+ +(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b")
 _SUPERSETS = {
     "euc-kr": "cp949",
     "ks_c_5601-1987": "cp949",
@@ -33,7 +35,7 @@ def _mailbox(source: Source) -> Iterator[tuple[int, bytes]]:
     start, content, after_gap = 1, bytearray(), False
     source.data.seek(0)
     for number, line in enumerate(iter(partial(source.data.readline, _MOST_BYTES), b""), 1):
-        if after_gap and line.startswith(b"From ") and line.count(b":"):
+        if after_gap and _NEXT_MAIL.match(line):
             yield start, bytes(content)
             start, content = number, bytearray()
         if len(content) <= _MOST_BYTES:
@@ -73,8 +75,8 @@ def _body(part: EmailMessage) -> str:
             return next(filter(None, map(_body, inner)), "")
         return "\n\n".join(filter(None, map(_body, inner)))
     payload = part.get_payload(decode=True)
-    is_text = part.get_content_type() in ("text/plain", "text/html") and not part.is_attachment()
-    if not is_text or not isinstance(payload, bytes):
+    is_text = part.get_content_type() in ("text/plain", "text/html")
+    if not is_text or part.is_attachment() or part.get_filename() or not isinstance(payload, bytes):
         return ""
     return _decoded(payload, part.get_content_charset("utf-8")).strip()
 

@@ -4,7 +4,7 @@ import datetime
 import zipfile
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from xml.etree.ElementTree import ParseError
@@ -35,14 +35,10 @@ class _Sheet:
 def workbook_tables(
     source: Source, expected: Container[str], required: Sequence[str], notices: Notices
 ) -> Iterator[Iterator[Record]]:
-    """The sheet whose header has the most expected words, and every sheet with the same words."""
-
-    def words(header: Header) -> set[str]:
-        keys = set(map(header_key, header.names))
-        return {key for key in keys if key in expected} if header.known > 1 else keys
+    """The sheet whose header has the most expected words, and every sheet that is much like it."""
 
     def has_required(header: Header) -> bool:
-        return set(map(header_key, required)) <= words(header)
+        return set(map(header_key, required)) <= set(map(header_key, header.names))
 
     with _reporting_damage(source), _sheets(source) as sheets:
         found = [(sheet, *start) for sheet in sheets if (start := _start(sheet, expected))]
@@ -54,7 +50,7 @@ def workbook_tables(
         )
         for sheet, header, has_title, _ in found:
             name = f"{source.name}, sheet {quoted([sheet.name])}" if found[1:] else source.name
-            if sheet is best or (not sheet.hidden and words(header) == words(best_header)):
+            if sheet is best or (not sheet.hidden and _are_alike(header, best_header, expected)):
                 origin = Origin(name, "table", "row")
                 yield _records(source, sheet, header, has_title, origin, notices)
             else:
@@ -65,13 +61,27 @@ def workbook_tables(
                 )
 
 
+def _are_alike(one: Header, other: Header, expected: Container[str]) -> bool:
+    """A month's sheet may gain a column. A lookup table shares only two, such as id and text."""
+    ours, theirs = (set(map(header_key, header.names)) for header in (one, other))
+    differing = ours ^ theirs
+    return 3 * len(differing) <= len(ours & theirs) and not any(k in expected for k in differing)
+
+
 def _start(sheet: _Sheet, expected: Container[str]) -> tuple[Header, bool, bool] | None:
     """The header, whether rows stand above it, and whether rows stand below."""
     sample = list(islice((row for row in sheet.rows() if any(row[1])), SAMPLE_ROWS))
     width = max((len(cells) for _, cells, _ in sample), default=0)
     sample = [(number, cells + [""] * (width - len(cells)), None) for number, cells, _ in sample]
     header = find_header(sample, expected)
-    return (header, sample[0][0] < header.line, sample[-1][0] > header.line) if header else None
+    if header is None:
+        return None
+    below = next((cells for number, cells, _ in sample if number == header.line + 1), [""])
+    if header.known and not header.is_data and below[0] and below[0] == header.cells[0]:
+        # A header of two rows, whose first cell is merged down.
+        cells = [lower or upper for lower, upper in zip(below, header.cells, strict=True)]
+        header = replace(header, line=header.line + 1, cells=cells)
+    return header, sample[0][0] < header.line, sample[-1][0] > header.line
 
 
 def _records(

@@ -55,8 +55,9 @@ def are_dates_or_phones(values: Sequence[Any]) -> bool:
     return bool(texts) and all(_DATE_OR_PHONE.fullmatch(text[:100]) for text in texts)
 
 
-def are_yes_or_no(values: Sequence[Any]) -> bool:
-    return all(word in VALUES["yes"] or word in VALUES["no"] for word in _words(values))
+def are_marks(values: Sequence[Any]) -> bool:
+    """Yes and no, or public and private."""
+    return _words(values) <= {*VALUES["yes"], *VALUES["no"], *VALUES["visibility"]}
 
 
 def are_speakers(values: Sequence[Any]) -> bool:

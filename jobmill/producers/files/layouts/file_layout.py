@@ -9,7 +9,6 @@ from jobmill.errors import InputError
 from jobmill.producers.files.formats.json_records import is_chat
 from jobmill.producers.files.formats.tables import too_wide
 from jobmill.producers.files.layouts.layout import (
-    SPEAKER_HEADERS,
     WRAPPERS,
     Field,
     Layout,
@@ -17,6 +16,7 @@ from jobmill.producers.files.layouts.layout import (
     choose_layout,
     flatten,
 )
+from jobmill.producers.files.layouts.message_rows import SPEAKER_HEADERS
 from jobmill.producers.files.layouts.messages import message_keys, plain
 from jobmill.producers.files.layouts.vocabulary import (
     COLUMNS,
@@ -24,7 +24,6 @@ from jobmill.producers.files.layouts.vocabulary import (
     VALUES,
     best_named,
     markers,
-    mentions,
     text_role,
 )
 from jobmill.producers.files.limits import MAX_COLUMNS
@@ -173,11 +172,13 @@ class FileLayout:
         if any(header_key(name).endswith(("id", "번호")) for name in others) and not is_chat(rows):
             return False
         customers = sides & VALUES["customer"].keys()
-        takes_turns = "" not in sides and len(sides) <= 3 and len(customers) == 1 < len(sides)
-        if takes_turns:
-            asking = [row for row in rows if header_key(keys.describe(row).side) in customers]
-            people = (name for name in self._columns if mentions(name, "person"))
-            takes_turns = all(len({plain(row.get(name)) for row in asking}) == 1 for name in people)
+        answering = sides - customers - {"system", "시스템"}
+        asking = [row for row in rows if header_key(keys.describe(row).side) in customers]
+        is_one_person = len(customers) == 1 and all(
+            len({plain(row.get(name)) for row in asking} - {""}) <= 1
+            for name in best_named(self._columns, "person")
+        )
+        takes_turns = "" not in sides and len(sides) <= 3 and is_one_person and bool(answering)
         return is_chat(rows) or takes_turns or header_key(keys.speaker[0]) in SPEAKER_HEADERS
 
 

@@ -7,21 +7,17 @@ from typing import Any
 
 from jobmill.errors import InputError
 from jobmill.producers.files.layouts import content
-from jobmill.producers.files.layouts.messages import MessageKeys, message_keys, plain, side_of
+from jobmill.producers.files.layouts.message_rows import Columns, grouped_keys, ungrouped_keys
+from jobmill.producers.files.layouts.messages import MessageKeys, message_keys, plain
 from jobmill.producers.files.layouts.vocabulary import (
-    COLUMNS,
     TEXT_ROLES,
     best_named,
     markers,
     mentions,
-    stem,
     text_role,
 )
 from jobmill.producers.files.notices import quoted
 from jobmill.producers.files.record import header_key, unnumbered
-
-Columns = Mapping[str, Sequence[Any]]
-"""The first values of each column."""
 
 WRAPPERS = frozenset(
     {"fields", "properties", "attributes", "_source", "_embedded", "node", "data"}
@@ -29,9 +25,8 @@ WRAPPERS = frozenset(
 )
 """Keys under which an API nests the ticket's own fields."""
 
-SPEAKER_HEADERS = ("speaker", "화자", "발화자")
-
 _MOST_GUESSED_COLUMNS = 3
+_CONSENT = re.compile(r"\bconsent\b|동의(?:하십|하시|합니| ?여부|$)", re.IGNORECASE)
 _JIRA_KEY = re.compile(r"\w+-\d+")
 
 
@@ -111,10 +106,11 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
 
     texts = {*chosen, *(name for name in private if content.filled(columns[name]))}
     keys = message_keys(tuple(name for name in columns if name not in texts))
+    ids = columns.get(id_column or "", ())
     if options.group_by:
-        row_keys: MessageKeys | None = _completed(keys, columns, columns[id_column or ""])
+        row_keys: MessageKeys | None = grouped_keys(keys, columns, ids)
     else:
-        row_keys = _unless_tickets(keys, columns, fields, id_column)
+        row_keys = ungrouped_keys(keys, columns, ids, {field.name: field.role for field in fields})
     speakers = row_keys.speaker if row_keys else []
     return Layout(
         id_column,
@@ -124,51 +120,6 @@ def choose_layout(columns: Columns, options: ReadOptions, file: str) -> Layout:
         () if options.include_notes else tuple(private),
         tuple(unsent),
     )
-
-
-def _completed(keys: MessageKeys, columns: Columns, ids: Sequence[Any]) -> MessageKeys:
-    """Find the speaker and the time by their values, where no name gave them."""
-
-    def varies(values: Sequence[Any]) -> bool:
-        """What describes the ticket, such as who opened it and when, repeats on all its rows."""
-        pairs = {(plain(id_), plain(value)) for id_, value in zip(ids, values, strict=False)}
-        return len(pairs) > len({id_ for id_, _ in pairs})
-
-    varying = [name for name, values in columns.items() if varies(values)]
-    speakers = [name for name in varying if content.are_speakers(columns[name])]
-    moments = [name for name in varying if content.are_moments(columns[name])]
-    return replace(
-        keys, speaker=list(dict.fromkeys(keys.speaker + speakers)), time=keys.time or moments[:1]
-    )
-
-
-def _unless_tickets(
-    keys: MessageKeys, columns: Columns, fields: list[Field], id_column: str | None
-) -> MessageKeys | None:
-    """The columns that describe each row as a message, unless rows are plainly whole tickets."""
-    ids = [plain(value) for value in content.filled(columns.get(id_column or "", ()))]
-    roles = {field.role for field in fields}
-    stems = {stem(field.name) for field in fields}
-    has_message = bool(stems & {"message", "comment", "commentbody"}) or bool(
-        stems & {"body", "text"} and (keys.is_private or keys.is_public)
-    )
-    # On a ticket, "private" and "internal" say who may see it, not that it is a note.
-    is_titled = bool(roles & {"subject", "summary"})
-    is_inquiry = stems <= COLUMNS["inquiry"].keys() and not any(
-        header_key(name) in SPEAKER_HEADERS for name in keys.speaker
-    )
-    is_ticket = "answer" in roles or is_inquiry or (is_titled and not has_message)
-    if is_ticket and len(set(ids)) == len(ids):
-        return None
-    speakers = [
-        name
-        for name in keys.speaker
-        if header_key(name) in SPEAKER_HEADERS
-        or any(side_of(name, value) or keys.is_note({name: value}) for value in columns[name])
-    ]
-    if speakers or keys.is_private or keys.is_public or keys.kind:
-        return replace(keys, speaker=speakers)
-    return None
 
 
 def _own_name(name: str) -> str:
@@ -196,7 +147,7 @@ def _role(name: str, values: Sequence[Any]) -> str | None:
     if content.has_no_words(values):
         return None
     is_flag = (not content.is_prose(values) and best_named([name], "is_private")) or (
-        content.filled(values) and content.are_yes_or_no(values) and markers([name], "is_private")
+        content.filled(values) and content.are_marks(values) and markers([name], "is_private")
     )
     return None if is_flag or header_key(name).endswith("id") else role
 
@@ -271,9 +222,11 @@ def _text_columns(
 
 def _is_about_something_else(name: str, values: Sequence[Any]) -> bool:
     """ "Customer address" is. "What did the customer say?" isn't, nor is a column of paragraphs."""
+    if _CONSENT.search(name):
+        return True
     if not mentions(_own_name(name), "other"):
         return False
-    is_personal = re.search(r"(?i)address|signature|password|token|consent|주소|배송지|동의", name)
+    is_personal = re.search(r"(?i)address|signature|password|token|주소|배송지", name)
     sentences = sum(plain(value).rstrip().endswith((".", "?", "!", "요")) for value in values)
     return bool(is_personal) or 2 * sentences <= len(content.filled(values))
 

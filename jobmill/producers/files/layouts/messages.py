@@ -108,7 +108,9 @@ def message_keys(names: tuple[str, ...]) -> MessageKeys:
         body or [name for name in names if text_role(name) in ("description", "maybe_description")],
         [*best_named(names, "speaker"), *filter(None, [by_key.get("authorassociation")])],
         time,
-        *(markers(names, role) for role in ("is_private", "is_public", "message_type")),
+        markers(names, "is_private"),
+        markers(names, "is_public"),
+        markers(names, "message_type") + markers(names, "message_options"),
     )
 
 
