@@ -25,7 +25,7 @@ _NUMBER_RUN = re.compile(r"[+(\d](?:[ .()/+-]{0,3}[\d*]){6,}+", re.ASCII)
 # Korean particles follow a number directly, so only Latin letters and digits extend one.
 _START = r"(?:(?<![\dA-Za-z_])(?<!\d[.-])|(?<=\bHP)|(?<=\bT[Ee][Ll]))"
 _END = r"(?![\dA-Za-z_]|[.-]\d)"
-_GAP = r"(?: ?- ?|[ ./])"
+_GAP = r"(?: ?- ?|[ .])"
 
 _RESIDENT = re.compile(
     rf"{_START}\d\d(?P<month>\d\d)(?P<day>\d\d)(?: ?- ?| ?)(?P<century>\d)(?:\d{{6}}|\*{{6}}){_END}"
@@ -43,7 +43,7 @@ _INTERNATIONAL = re.compile(
 )
 _KOREAN_PHONE = re.compile(
     rf"(?<!\d)(?<!\d-)(?<!\d\d\.)(?:\(0{_KOREAN_AREA}\) ?|(?:0|(?:00)?82{_GAP}0?){_KOREAN_AREA}"
-    rf"(?:\) ?|{_GAP}))\d{{3,4}}{_GAP}?\d{{4}}(?!\d|[.-]\d)"
+    rf"(?:\) ?|/|{_GAP}))\d{{3,4}}(?:/|{_GAP})?\d{{4}}(?!\d|[.-]\d)"
 )
 _NATIONAL_PHONE = re.compile(
     rf"{_START}(?:(?:0|82)(?:1[016789]|70)\d{{3,4}}{_GAP}?\d{{4}}"  # a Korean mobile, run together
@@ -53,9 +53,9 @@ _NATIONAL_PHONE = re.compile(
     r"|(?:\(0[1-9]\d{0,3}\) ?|0[1-9]\d{0,3}[ /-])\d{3,4}[ -]?\d{3,4}"  # most others
     rf")(?:x\d{{1,5}})?{_END}"
 )
-_DATE = r"(?:\d{4}\W\d\d\W\d\d|\d\d\W\d\d\W20\d\d)\b"
+_DATE = r"(?:\d{4}\W\d\d\W\d\d|\d\d\.\d\d\.20\d\d(?!\.\d))\b"
 _ANY_PHONE = re.compile(rf"{_START}(?!{_DATE})\d(?:[ .-]?\d){{6,14}}{_END}")
-_CURRENCY = re.compile(r" ?(?:원(?![래하합해인])|달러|포인트|(?:won|KRW|USD|points)\b)")
+_CURRENCY = re.compile(r" ?(?:원(?:[에을이은의짜]|(?![가-힣]))|달러|포인트|KRW|USD)")
 _FEWEST_INTERNATIONAL_DIGITS = 8
 
 _CONTEXT = 40
@@ -70,12 +70,12 @@ _AFTER_ORDER_WORD = re.compile(
 
 def _after(words: str) -> re.Pattern[str]:
     return re.compile(
-        rf"(?:{words})(?:{_NAMING}|\.|me|us|back|at|on|을|를|으?로){{0,8}}\Z", re.IGNORECASE
+        rf"(?:{words})(?:{_NAMING}|\.|me|us|back|at|on|을|를){{0,8}}\Z", re.IGNORECASE
     )
 
 
 _AFTER_PHONE_WORD = _after(
-    r"\b(?:phone|telephone|tel|mobile|cell|fax|call|ring|reach|text me|whatsapp|telefon"
+    r"\b(?:phone|telephone|tel|mobile|cell|fax|call|reach|text me|whatsapp|telefon"
     r"|téléphone|teléfono|my number|contact number)|전화|연락처|휴대폰|핸드폰|팩스"
 )
 _AFTER_CARD_WORD = _after(r"\b(?:card|visa|mastercard|amex|cc)|카드")

@@ -65,6 +65,10 @@ def test_scores(scorer, answer, gold, score):
         ("1,234.50 dollars", "1234.5"),
         ("The answer is 18, from 9 eggs at 2 each.", "18"),
         ("**Answer:** 9 * 2 = 18", "18"),
+        ("The answer is 5 (apples) + 3 (pears) = 8", "8"),
+        (r"Answer: $3 \text{ boxes} \times 12 = 36$", "36"),
+        ("Answer: After 3 days, he has 12 - 3 = 9", "9"),
+        ("Answer: 42\nThe best option is to buy 3 packs.", "42"),
         ("Answer: 3 * (2 + 4) = 18", "18"),
         ("Answer: 18 (16 - 7 = 9 eggs, at $2 each)", "18"),
         ("The answer is 18, because 16 - 3 - 4 = 9 eggs are sold.", "18"),
@@ -200,6 +204,7 @@ def test_unusable_patterns_are_refused(pattern):
         ("정답은 비타민 A입니다.", "C"),
         ("The correct option is B) 100°C.", "B"),
         ("The correct option is B) 100°C. A is wrong.", "B"),
+        ("Answer: B\nThe best option is not Iron.", "B"),
         ("The answer is B because A, C and D are not.", "B"),
     ],
 )

@@ -51,6 +51,11 @@ def test_json_that_holds_no_code_is_the_answer(reply):
     assert run(ScriptedModel(reply), agent).answer == {"code": "E42"}
 
 
+def test_a_tool_call_in_json_is_no_answer():
+    call = 'I need the order.\n```json\n{"name": "find_order", "arguments": {"id": 1}}\n```'
+    assert run(ScriptedModel(call, answer(42))).answer == 42
+
+
 @pytest.mark.parametrize("lacking", ["del d['a']", "max(d, key=d.get)", "def f():\n    yield 1"])
 def test_the_sandbox_lacks_what_the_prompt_says_it_lacks(lacking):
     advised = code("d = {'a': 1}\nfinal_answer(max(d, key=lambda k: d[k]))")

@@ -27,16 +27,17 @@ _NUMBER = re.compile(
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _THIN_SPACE = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d)")
 _UNIT_POWER = re.compile(r"(?<=[a-z}])\^\{?[23]\b")
-_EXPLANATION = re.compile(r"[,;.] |\}| (?:because|since|when|as|which)\b|(?<![-+*/x×÷=]) \(")
+_EXPLANATION = re.compile(r"[,;.] | (?:because|since|when)\b| \((?=[^()]*=)")
 _ANNOUNCEMENT = re.compile(
     r"^#### (?=[-$\d][^ \n]*\s*\Z)|\\boxed\{|(?<![가-힣])정?답\**(?:은| ?:)"
-    r"|\b(?:answer|(?:correct|right|best) (?:option|choice))\**(?: is|:)",
+    r"|\banswer\**(?: is|:)"
+    r"|\b(?:correct|right|best) (?:option|choice)\**(?: is|:)(?=[\s:*(]*(?-i:[A-Z])\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 _LONE_LETTER = re.compile(r"\W*([A-Za-z])\W*")
 _LEADING_LETTER = re.compile(
     r"[\W_]*(?:(?:[Oo]ption|[Cc]hoice) )?\(?([A-Z])"
-    r"(?=[^\w '’-]|[가-힣]|$| (?:because|since|is (?:the )?(?:correct|right))\b)"
+    r"(?=[^\w '’-]|[가-힣]|$| (?:because|since)\b)"
 )
 _LETTER = re.compile(r"(?<![A-Za-z\d'’-])(?!A [a-z](?!s\b|r\b|nd\b)|I[ '’])[A-Z](?![A-Za-z\d'’-])")
 
@@ -78,10 +79,8 @@ def final_number(text: str) -> Fraction | None:
     text = _LATEX_FRACTION.sub(r"\1/\2", text)
     announced = _announced(text)
     # "9 * 2 = 18" announces 18, and so does "18, because 16 - 7 = 9".
-    if (first := _NUMBER.search(announced)) and (
-        explanation := _EXPLANATION.search(announced, first.end())
-    ):
-        announced = announced[: explanation.start()]
+    if re.match(r"\W*\d", announced):
+        announced = _EXPLANATION.split(announced, maxsplit=1)[0]
     announced = announced.rpartition("=")[2]
     found = list(_NUMBER.finditer(announced))[:1] or list(_NUMBER.finditer(text))
     return _value(found[-1]) if found else None

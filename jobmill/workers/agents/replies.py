@@ -7,6 +7,7 @@ import textwrap
 _OPENING = re.compile(r"<code(?: [^<>\n]{0,60})?>|```(?:python3?|py|tool_code)\b", re.IGNORECASE)
 _OPENING_A_LINE = re.compile(rf"^[ \t]*(?:{_OPENING.pattern})", re.IGNORECASE | re.MULTILINE)
 _LAST_FENCE = re.compile(r"\n```(?:json)?[ \t]*\r?\n.*\n```\Z", re.DOTALL)
+_TOOL_CALL = re.compile(r'"(?:arguments|parameters|action_input)"\s*:')
 _THOUGHT = re.compile(r"\AThought:.*\n\s*(?:Code:\s*)?")
 _FENCED = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|json\b)?(.*)```", re.DOTALL)
 
@@ -23,7 +24,8 @@ def find_code(reply: str) -> str | None:
     Any other JSON object is taken for the answer itself.
     """
     bare = unfence(reply)
-    if not _OPENING.search(bare) and bare.endswith("```") and (fence := _LAST_FENCE.search(bare)):
+    fence = not _OPENING.search(bare) and bare.endswith("```") and _LAST_FENCE.search(bare)
+    if fence and not _TOOL_CALL.search(fence[0]):
         bare = unfence(fence[0])
     if (structured := _json_object(bare)) is not None:
         code = structured.get("code")

@@ -26,7 +26,7 @@ _JSON_START = re.compile(
 _BULLET = re.compile(r"(?:[-*•·–]|\d[.)](?! \d\d?\. )|\(\d\))(?:\s+|\Z)|[•①-⑨]\s*")
 _LABEL_IN_BOLD = re.compile(r"\A\*\*([^*]{1,40})\*\*")
 _HEADING = re.compile(
-    r"#{1,6} .*|.*[:：]|summary|요약|다음은 .{0,40}요약.{0,12}니다\.?"
+    r"#{1,6} .*|.*[:：]|summary|요약|다음은 .{0,40}요약(?:한)?(?: 것| 내용)?입니다\.?"
     r"|here(?: is|['’]s) (?:a|the|your) .{0,30}summary(?: of the \w+)?\.?",
     re.IGNORECASE,
 )
@@ -83,7 +83,7 @@ def _loose_lines(reply: str) -> list[str]:
 
 def _are_labelled(lines: list[str]) -> bool:
     """Whether each has a label such as `Issue:` on a line of its own above it."""
-    is_label = [line.endswith((":", "：")) for line in lines]
+    is_label = [len(line) <= 15 and line.endswith((":", "：")) for line in lines]
     return len(lines) > 2 and is_label == [True, False] * (len(lines) // 2)
 
 
