@@ -13,6 +13,7 @@ from jobmill.errors import BatchBlocked, JobFailed
 from jobmill.llm.batch_rows import WITHOUT_BATCH_API, endpoint_path
 from jobmill.llm.endpoint import Endpoint
 from jobmill.llm.failures import Throttled, Transient, classify
+from jobmill.llm.transport import sdk_arguments
 
 CLOCK_SKEW_SECONDS = 86_400
 
@@ -87,9 +88,7 @@ class BatchApi:
     @cached_property
     def _client(self) -> openai.OpenAI:
         return openai.OpenAI(
-            base_url=self.endpoint.base_url,
-            api_key=self.endpoint.api_key or "not-needed",
-            max_retries=0,
+            **sdk_arguments(self.endpoint.base_url, self.endpoint.api_key),
             timeout=httpx2.Timeout(self.endpoint.timeout_seconds, connect=10),
             http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )

@@ -65,14 +65,17 @@ class Answer:
     may_pass: bool = False
     """Whether the same request could work another time."""
     unsupported: tuple[str, ...] = ()
+    billed: tuple[int, int] | None = None
+    """The input and output tokens of an error that was billed."""
 
     @property
     def counters(self) -> dict[str, int]:
-        if not self.reply:
+        tokens = (self.reply.input_tokens, self.reply.output_tokens) if self.reply else self.billed
+        if not tokens:
             return {}
         return {
-            "input_tokens": self.reply.input_tokens or 0,
-            "output_tokens": self.reply.output_tokens or 0,
+            "input_tokens": tokens[0] or 0,
+            "output_tokens": tokens[1] or 0,
             **({"unpriced": 1} if self.cost_nanos is None else {"cost_nanos": self.cost_nanos}),
         }
 
@@ -124,7 +127,7 @@ def read_line(
     except BatchBlocked as blocked:
         return index, blocked
     except (Transient, JobFailed) as failure:
-        _blame(answer, failure)
+        _blame(answer, failure, price)
     return index, answer
 
 
@@ -137,8 +140,11 @@ def _bill(answer: Answer, reply: wire.Reply, input_estimate: int, price: Price |
     answer.cost_nanos = price and cost_nanos(price, reply.input_tokens, reply.output_tokens)
 
 
-def _blame(answer: Answer, failure: Transient | JobFailed) -> None:
+def _blame(answer: Answer, failure: Transient | JobFailed, price: Price | None) -> None:
     answer.code, answer.message = failure.code, str(failure)
     answer.may_pass = isinstance(failure, Transient)
+    if isinstance(failure, Transient) and failure.billed:
+        answer.billed = failure.billed
+        answer.cost_nanos = price and cost_nanos(price, *failure.billed)
     if isinstance(failure, Rejected):
         answer.unsupported = tuple(wire.unsupported_options(failure.details))

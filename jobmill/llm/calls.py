@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from jobmill.errors import BatchBlocked, JobDeferred, JobFailed
 from jobmill.llm import wire
-from jobmill.llm.chat import PROBE, Prompt
+from jobmill.llm.chat import PROBE, ContextOverflow, Prompt
 from jobmill.llm.failures import Rejected, Throttled, Transient, unknown_model
 from jobmill.llm.gate import Gate
 from jobmill.llm.pacing import Pacer
@@ -151,14 +151,14 @@ class JobModel:
         self._calls.rejections_in_a_row += 1
         is_suspicious = (
             rejected.may_lack_model
-            or rejected.status == 403
+            or rejected.account_trouble
             or self._calls.rejections_in_a_row >= REJECTIONS_BEFORE_PROBING
         )
         if is_suspicious and not await self._provider_works(model):
             if rejected.may_lack_model:
                 raise unknown_model(f"HTTP {rejected.status}")
-            message = f"{rejected} It rejects a trivial one too. Check the key and the model."
-            raise BatchBlocked("key_refused" if rejected.status == 403 else "rejected", message)
+            message = f"{rejected} It rejects a trivial one too. Check the key, credit and model."
+            raise BatchBlocked(rejected.account_trouble or "rejected", message)
         raise rejected
 
     async def _provider_works(self, model: str) -> bool:
@@ -196,6 +196,10 @@ class JobModel:
             calls.counters["throttled"] += 1
             calls.pacer.note_throttled(booked, throttled.retry_after)
             raise
+        except Transient as failure:
+            if failure.billed:
+                self.charge(price, *failure.billed)
+            raise
         except (JobFailed, BatchBlocked):
             calls.pacer.refund(booked)
             raise
@@ -210,6 +214,8 @@ class JobModel:
         )
         calls.pacer.note_reply(estimate, booked, read + written)
         self.charge(price, read, written)
+        if _was_cut_to_fit(input_estimate, read):
+            raise ContextOverflow
         return reply
 
     def charge(self, price: Price | None, input_tokens: int, output_tokens: int) -> None:
@@ -235,6 +241,11 @@ class JobModel:
     def _backoff(self, failures: int) -> float:
         longest = self._calls.settings.backoff_seconds * 2.0 ** min(failures - 1, 20)
         return min(longest, LONGEST_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+
+
+def _was_cut_to_fit(estimate: int, read: int) -> bool:
+    """Ollama drops the excess silently. The sign is a count at a context's size, a power of two."""
+    return read > 2000 and estimate > 1.5 * read and (1 << (read - 1).bit_length()) - read <= 8
 
 
 def _most_it_can_cost(model: str, price: Price | None, prompt: Prompt, output_tokens: int) -> int:

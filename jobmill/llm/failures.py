@@ -14,7 +14,8 @@ LONGEST_HOLD_SECONDS = 600
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum context|too many tokens|(prompt|input) is too long"
-    r"|request too large|string_above_max_length|reduce the length",
+    r"|request too large|string_above_max_length|reduce the length|maximum model length"
+    r"|max_new_tokens` must be <=|input token count.{0,20} exceeds",
     re.IGNORECASE,
 )
 _NO_SUCH_MODEL = re.compile(
@@ -23,6 +24,10 @@ _NO_SUCH_MODEL = re.compile(
     re.IGNORECASE,
 )
 _NO_QUOTA = re.compile(r"insufficient_quota|billing_|credit_balance")
+_ACCOUNT_TROUBLE = {
+    "key_refused": re.compile(r"api[ _]key", re.IGNORECASE),
+    "quota_exhausted": re.compile(r"credit|billing|quota", re.IGNORECASE),
+}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|$)")
 _SECONDS_IN = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 
@@ -34,6 +39,8 @@ class Transient(Exception):
         super().__init__(message)
         self.code = code
         self.retry_after = retry_after
+        self.billed: tuple[int, int] | None = None
+        """Input and output tokens, if the provider reported some for the failed call."""
 
 
 class Throttled(Exception):
@@ -52,14 +59,20 @@ class Rejected(JobFailed):
         self.details = details
         self.may_lack_model = status == 404 or bool(_NO_SUCH_MODEL.search(details))
         """Only a suspicion, since the provider may be quoting the ticket."""
+        named = (code for code, words in _ACCOUNT_TROUBLE.items() if words.search(details))
+        self.account_trouble = next(named, "key_refused" if status == 403 else None)
+        """Likewise. Some providers answer a bad key or an empty account with a 400."""
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str], secret: str = "") -> Exception:
     """The error that stands for an HTTP failure. `secret` is kept out of its text."""
+    body = body[0] if isinstance(body, list) and body else body
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
         error = {"message": error}
     text = str(error.get("message") or error.get("detail") or "")
+    if isinstance(relayed := error.get("metadata"), dict) and relayed.get("raw"):
+        text = f"{text}: {relayed['raw']}"  # A router's quote of the real provider.
     if len(secret) >= 4:
         text = text.replace(secret, "[key]")
     text = " ".join(text[:2000].split())[:300].rstrip(".")
@@ -87,6 +100,15 @@ def classify(status: int, body: Any, headers: Mapping[str, str], secret: str = "
     if status < 400 or status == 405 or _NO_SUCH_MODEL.search(labels):
         return unknown_model(said)
     return Rejected(status, f"The provider rejected the request ({said}).", details)
+
+
+def status_within(body: Any) -> int | None:
+    """The HTTP status of an error that a router sent in a 200, having sent its headers early."""
+    error = body.get("error") if isinstance(body, dict) else None
+    if not error or body.get("choices") or "output" in body:
+        return None
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if type(code) is int and 400 <= code < 600 else 502
 
 
 def unknown_model(said: str) -> BatchBlocked:

@@ -54,16 +54,14 @@ def _listed_price(name: str) -> Price | None:
 
 
 def _listings(name: str) -> list["ModelInfo"]:
-    """Its maker's listing, else every host's, else those of what follows a router's prefix."""
+    """Its maker's listing and every host's, else those of what follows a router's prefix."""
     from genai_prices.data_snapshot import get_snapshot
 
     table = get_snapshot()
+    found = [model for host in table.providers for model in host.models if model.id.lower() == name]
     with suppress(LookupError):
-        return [table.find_provider_model(name, None, None, None)[1]]
-    hosted = [
-        model for host in table.providers for model in host.models if model.id.lower() == name
-    ]
-    return hosted or (_listings(name.partition("/")[2]) if "/" in name else [])
+        found.append(table.find_provider_model(name, None, None, None)[1])
+    return found or (_listings(name.partition("/")[2]) if "/" in name else [])
 
 
 def _dollars(price: Any) -> float:

@@ -13,7 +13,13 @@ from jobmill.errors import BatchBlocked, JobmillError
 from jobmill.llm import local, wire
 from jobmill.llm.chat import Prompt
 from jobmill.llm.endpoint import Endpoint
-from jobmill.llm.failures import Transient, advertised_limits, classify, unknown_model
+from jobmill.llm.failures import (
+    Transient,
+    advertised_limits,
+    classify,
+    status_within,
+    unknown_model,
+)
 from jobmill.llm.transport import CALL_OPTIONS, MOST_REPLY_BYTES, Clients, ReplyTooLarge
 from jobmill.settings import Settings
 
@@ -92,9 +98,12 @@ class Provider:
             raise Transient("malformed_reply", message) from None
         self._on_limits(model, *advertised_limits(response.headers))
         try:
-            return wire.read_reply(endpoint.api, orjson.loads(response.content))
+            answer = orjson.loads(response.content)
         except orjson.JSONDecodeError:
             raise wire.malformed() from None
+        if status := status_within(answer):
+            raise classify(status, answer, response.headers, clients.general.api_key)
+        return wire.read_reply(endpoint.api, answer)
 
     async def client(self) -> openai.AsyncOpenAI:
         """The SDK's client for all but model calls: files and batches."""

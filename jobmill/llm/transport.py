@@ -30,21 +30,28 @@ class ReplyTooLarge(Exception):
     """Counted after decompression."""
 
 
+def sdk_arguments(base_url: str, api_key: str) -> dict[str, Any]:
+    """The SDK appends its paths to the base URL, so a query and a login must go apart from it."""
+    url, login = httpx2.URL(base_url), {}
+    if url.userinfo:
+        login["Authorization"] = aiohttp.encode_basic_auth(url.username, url.password)
+    return {
+        "base_url": url.copy_with(userinfo=b"", query=None),
+        "api_key": api_key or "not-needed",
+        "default_headers": login,
+        "default_query": dict(url.params),
+        "max_retries": 0,
+    }
+
+
 class Clients:
     """Two SDK clients for one address, with the same key, proxy and trust store."""
 
     def __init__(self, base_url: str, api_key: str, *, may_use_proxy: bool) -> None:
         url = httpx2.URL(base_url)
         trust, proxy = _trust_store(), _proxy_for(url) if may_use_proxy else None
-        login = {}
-        if url.userinfo:
-            login["Authorization"] = aiohttp.encode_basic_auth(url.username, url.password)
         self.general = openai.AsyncOpenAI(
-            base_url=url.copy_with(userinfo=b"", query=None),
-            api_key=api_key or "not-needed",
-            default_headers=login,
-            default_query=dict(url.params),
-            max_retries=0,
+            **sdk_arguments(base_url, api_key),
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             http_client=openai.DefaultAioHttpClient(
                 verify=trust,

@@ -17,7 +17,7 @@ MOST_TOKENS = 10**9
 
 # What a request can do without, and how a provider that rejects it words that.
 _OPTIONAL = {
-    "schema": re.compile(r"response_format|json_schema|text\.format|structured output", re.I),
+    "schema": re.compile(r"(?i)response_format|json.(schema|mode)|text\.format|structured output"),
     "temperature": re.compile(r"\btemperature\b"),
     "stop": re.compile(r"['\"`]stop['\"`]|\bstop (is|sequences?|parameter)"),
     "max_tokens": re.compile(r"max_completion_tokens"),
@@ -102,21 +102,29 @@ def _named(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _read_completion(body: Any) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    message, finish = choice["message"], choice.get("finish_reason")
+    finish = choice.get("finish_reason")
+    read, written = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+    # Gemini bills its thinking as output, but counts it only in the total.
+    total = _count(usage.get("total_tokens")) or 0
+    hidden = 0 if read is None or written is None else max(total - read - written, 0)
+    written = written + hidden if written is not None else None
     if finish == "error":
-        raise Transient("provider_error", "The provider failed partway through its reply.")
+        raise _failed("The provider failed partway through its reply.", read, written)
+    is_filtered = isinstance(finish, str) and finish.startswith("content_filter")
+    message = choice.get("message") or {} if is_filtered else choice["message"]
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
     thinks_aloud = content.lstrip().startswith("<think>")
-    refused = message.get("refusal") or finish == "content_filter"
+    refused = message.get("refusal") or is_filtered
     return Reply(
         content.partition("</think>")[2] if thinks_aloud else content,
         "refused" if refused else "cut_off" if finish == "length" else None,
-        _count(usage.get("prompt_tokens")),
-        _count(usage.get("completion_tokens")),
+        read,
+        written,
         bool(
             thinks_aloud
+            or hidden
             or message.get("reasoning_content")
             or message.get("reasoning")
             or (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
@@ -126,8 +134,9 @@ def _read_completion(body: Any) -> Reply:
 
 def _read_response(body: Any) -> Reply:
     status, usage = body["status"], body.get("usage") or {}
+    read, written = _count(usage.get("input_tokens")), _count(usage.get("output_tokens"))
     if status not in ("completed", "incomplete"):
-        raise Transient("provider_error", "The provider reported that its response failed.")
+        raise _failed("The provider reported that its response failed.", read, written)
     messages = [item for item in body["output"] if item["type"] == "message"]
     parts = [part for message in messages for part in message["content"]]
     refused = any(part["type"] == "refusal" for part in parts) or (
@@ -136,10 +145,17 @@ def _read_response(body: Any) -> Reply:
     return Reply(
         "".join(part["text"] for part in parts if part["type"] == "output_text"),
         "refused" if refused else "cut_off" if status == "incomplete" else None,
-        _count(usage.get("input_tokens")),
-        _count(usage.get("output_tokens")),
+        read,
+        written,
         bool((usage.get("output_tokens_details") or {}).get("reasoning_tokens")),
     )
+
+
+def _failed(message: str, read: int | None, written: int | None) -> Transient:
+    failure = Transient("provider_error", message)
+    if read or written:
+        failure.billed = read or 0, written or 0
+    return failure
 
 
 def _count(tokens: object) -> int | None:

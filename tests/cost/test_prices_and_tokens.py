@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobmill.errors import InputError
+from jobmill.llm.batch_rows import read_line
 from jobmill.llm.chat import Prompt
 from jobmill.llm.endpoint import HUGGING_FACE_MODEL, OPENAI_MODEL
 from jobmill.llm.prices import cost_nanos, price_of
@@ -42,12 +43,18 @@ def test_a_price_is_found_by_name_whatever_the_url(name):
     assert price_of(name, Settings(openai_base_url="http://localhost:1/v1")) == (2.5, 10)
 
 
-def test_a_model_with_many_hosts_takes_the_dearest():
+@pytest.mark.parametrize(
+    ("name", "hosts"),
+    [
+        ("meta-llama/Llama-3.3-70B-Instruct", ["huggingface_novita", "huggingface_together"]),
+        ("gpt-oss-120b", ["cerebras"]),
+    ],
+)
+def test_a_model_with_many_hosts_takes_the_dearest(name, hosts):
     from genai_prices import Usage, calc_price
 
-    name = "meta-llama/Llama-3.3-70B-Instruct"
     read, _ = price_of(name, Settings())
-    for host in ("huggingface_novita", "huggingface_together"):
+    for host in hosts:
         listed = calc_price(Usage(input_tokens=10**6), name, provider_id=host)
         assert read >= float(listed.input_price) - 1e-9
 
@@ -65,3 +72,14 @@ def test_the_settings_come_first_and_may_say_zero():
 def test_half_a_price_is_refused():
     with pytest.raises(InputError, match="Set JOBMILL_PRICE_OUTPUT too"):
         price_of("gpt-4o", Settings(price_input=1))
+
+
+def test_a_batch_row_that_fails_after_using_tokens_is_charged():
+    usage = {"prompt_tokens": 100, "completion_tokens": 10}
+    body = {"choices": [{"finish_reason": "error"}], "usage": usage}
+    line = json.dumps({"custom_id": "0-key-500-90", "response": {"status_code": 200, "body": body}})
+
+    _, answer = read_line(line.encode(), "chat", (1, 2), "")
+
+    assert answer.may_pass
+    assert answer.counters == {"input_tokens": 100, "output_tokens": 10, "cost_nanos": 120_000}

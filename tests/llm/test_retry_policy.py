@@ -16,6 +16,8 @@ SLOTS = 8
 # How far a worker claims ahead depends on its speed, so only this ceiling holds on any machine.
 MOST_HELD = 2 * SLOTS + MOST_AHEAD + URGENT_EXTRA
 
+BAD_KEY = {"error": {"code": 400, "message": "API key not valid."}}
+
 _numbers = itertools.count()
 
 
@@ -91,6 +93,53 @@ def test_a_rejection_that_quotes_a_ticket_about_a_model_fails_it_alone(mill):
     assert result.error.code == "rejected"
 
 
+def test_a_rejection_that_quotes_a_ticket_about_credit_fails_it_alone(mill):
+    result = one_job(mill, lambda call: error(400, "Flagged: 'my credit card and API key'"))
+
+    assert result.error.code == "rejected"
+
+
+def chat(finish_reason, read, written, total, **message):
+    choice = {"finish_reason": finish_reason, **({"message": message} if message else {})}
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": total}
+    return lambda call: web.json_response({"choices": [choice], "usage": usage})
+
+
+def test_thinking_that_shows_only_in_the_total_is_counted_and_given_room(mill):
+    thinks = chat("length", 10, 0, 510, role="assistant")
+
+    result = one_job(mill, thinks, chat("stop", 10, 30, 740, content=SUMMARY))
+
+    first, second = (call.body["max_tokens"] for call in mill.provider.calls)
+    assert (result.usage.output_tokens, second - first) == (500 + 730, 8000)
+
+
+def test_a_failed_call_that_reports_its_usage_is_counted(mill):
+    failed = chat("error", 10, 200, 210, content="{")
+
+    result = one_job(mill, failed, chat("stop", 10, 30, 40, content=SUMMARY))
+
+    assert (result.attempts, result.usage.input_tokens, result.usage.output_tokens) == (2, 20, 230)
+
+
+def test_a_filtered_reply_without_a_message_is_a_refusal(mill):
+    result = one_job(mill, chat("content_filter: PROHIBITED_CONTENT", 10, 0, 10))
+
+    assert (result.error.code, len(mill.provider.calls)) == ("refused", 1)
+
+
+def test_a_ticket_that_the_server_cuts_silently_is_read_in_parts(mill):
+    def read_what_fits(call):
+        read.append(call.text[-8000:])
+        return completion(call, SUMMARY, usage=(min(len(call.prompt) // 4, 2048), 20))
+
+    read, mill.provider.reply = [], read_what_fits
+    text = "".join(f"Message {number} is about the invoice. " for number in range(750))
+
+    assert mill.client().summarize(text).wait(60).status == "succeeded"
+    assert all(f"Message {number} " in "".join(read) for number in range(750))
+
+
 def test_an_option_that_the_model_rejects_is_dropped_and_stays_dropped(mill):
     no_schema = lambda call: error(400, "response_format is not supported")  # noqa: E731
 
@@ -112,6 +161,9 @@ def test_a_model_that_thinks_past_its_limit_is_given_room(mill):
     [
         ("key_refused", lambda call: error(401)),
         ("key_refused", lambda call: error(403)),
+        ("key_refused", lambda call: web.json_response([BAD_KEY], status=400)),
+        ("quota_exhausted", lambda call: error(400, "Your credit balance is too low.")),
+        ("quota_exhausted", lambda call: error(200, "Insufficient credits.", code=402)),
         ("unknown_model", lambda call: error(404, code="model_not_found")),
         ("unknown_model", lambda call: web.Response(status=404, text="Not Found")),
         ("unknown_model", lambda call: error(400, "Invalid model name passed in")),
