@@ -31,8 +31,8 @@ class Settings(BaseSettings):
     data_dir: Path = Path(".jobmill")
     archive_url: str | None = None
     archive_wait_seconds: Positive = 15
-    retention_days: Positive = 7
-    cache_days: NotNegative = 7
+    retention_days: float = Field(7, gt=0, le=36_500)
+    cache_days: float = Field(7, ge=0, le=36_500)
     topic_entries: int = Field(100_000, ge=1)
 
     provider: Provider | None = None
@@ -136,6 +136,15 @@ class Settings(BaseSettings):
         if not (key.isascii() and key.isprintable()):
             raise ValueError("has a character that no key has; paste it again")
         return SecretStr(key)
+
+    @field_validator("data_dir")
+    @classmethod
+    def _has_a_home(cls, folder: Path) -> Path:
+        try:
+            folder.expanduser()
+        except RuntimeError:
+            raise ValueError("starts with the home folder of an unknown user") from None
+        return folder
 
     @field_validator("redis_url")
     @classmethod

@@ -64,7 +64,7 @@ class Delivery:
             _show_summary(report)
         sys.stdout.flush()
         say(f"Wrote {', '.join(map(str, written))}.")
-        raise_if_paused(status)
+        raise_if_paused(status, can_resume=backend.is_durable)
         say(f"Archive: {waiting.await_archive(backend, status)}")
         if report.verdict == "ERROR":
             can_retry = status.counts.failed and backend.is_durable

@@ -90,7 +90,7 @@ def await_archive(backend: Backend, status: BatchStatus) -> str:
 def conclude(backend: Backend, status: BatchStatus) -> None:
     """After the output is written: totals, the archive, and an exit status other than 0."""
     say(totals(status))
-    raise_if_paused(status)
+    raise_if_paused(status, can_resume=backend.is_durable)
     say(f"Archive: {await_archive(backend, status)}")
     if status.counts.failed and backend.is_durable:
         say(f"To run the failed jobs again: jobmill retry {status.id}")

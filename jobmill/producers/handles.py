@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from jobmill.errors import BatchPausedError, InputError
-from jobmill.producers.backend import PARKED, Backend
+from jobmill.producers.backend import PARKED, Backend, check_budget
 from jobmill.schemas.records import BatchStatus, Result
 from jobmill.store import batches, fleet
 
@@ -72,7 +72,12 @@ class Batch:
 
     def resume(self, *, budget: float | None = None) -> None:
         """Go on after a pause, with a new budget in dollars if one is given."""
-        price = None if budget is None else self._backend.price_for(self.status().model, budget)
+        price = None
+        if budget is not None:
+            check_budget(budget)
+            fields = batches.read_fields(self._store, self.id)
+            needing_a_price = None if "price" in fields else budget
+            price = self._backend.price_for(fields.get("model"), needing_a_price)
         self._backend.await_turn()
         batches.resume(self._store, self.id, budget, price)
 
@@ -165,11 +170,16 @@ def has_settled(status: BatchStatus) -> bool:
     return status.state == "finished" or (status.state == "paused" and not status.running)
 
 
-def raise_if_paused(status: BatchStatus) -> None:
+def raise_if_paused(status: BatchStatus, *, can_resume: bool = True) -> None:
     if status.pause_reason:
         flag = " --budget USD" if status.pause_reason.code == "budget_reached" else ""
+        advice = (
+            f"To go on, run `jobmill resume {status.id}{flag}`, or the same command again "
+            "(without --fresh)."
+            if can_resume
+            else "Without Redis it can't be resumed: another run starts over, and pays again."
+        )
         raise BatchPausedError(
             f"{status.id} is paused after {status.counts.ended:,} of {status.counts.total:,} jobs. "
-            f"{status.pause_reason.message} To go on, run `jobmill resume {status.id}{flag}`, "
-            "or the same command again (without --fresh)."
+            f"{status.pause_reason.message} {advice}"
         )

@@ -44,8 +44,14 @@ class Store:
                 socket_connect_timeout=2,
                 max_connections=10_000,
             )
+            pool.connection_class(**pool.connection_kwargs)  # Only this checks the URL's options.
         except ValueError as error:
             raise InputError(f"Bad setting JOBMILL_REDIS_URL: {error}") from None
+        except (TypeError, exceptions.RedisError) as error:
+            raise InputError(
+                f"Bad setting JOBMILL_REDIS_URL: {str(error).rpartition('() ')[2]}. Remove that "
+                "option. For TLS, start the URL with rediss://."
+            ) from None
         self.redis: Any = _Client(self._insist, connection_pool=pool)
 
     @property

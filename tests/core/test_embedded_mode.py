@@ -96,6 +96,9 @@ def test_without_redis_one_shot_commands_work_and_the_rest_refuse(embedded):
     (notice,) = [line for line in done.stderr.splitlines() if "redis-server" in line]
     assert [row["status"] for row in embedded.read_lines("out.jsonl")] == ["succeeded"] * 12
     assert len(embedded.archived()) == 12
+    prices = {"JOBMILL_PRICE_INPUT": 1, "JOBMILL_PRICE_OUTPUT": 1, **no_redis}
+    capped = embedded.run("summarize", name, "--budget", 0.001, env=prices, expect=3)
+    assert "starts over, and pays again" in capped.stderr
     for args in (["summarize", name, "--detach"], ["worker"], ["status"]):
         assert notice in embedded.run(*args, env=no_redis, expect=2).stderr
 

@@ -43,3 +43,9 @@ def test_an_unknown_authority_is_refused_without_showing_the_password(tls):
 
     assert "certificate verify failed" in refused.stderr
     assert "word" not in refused.stderr
+
+
+def test_an_unknown_option_is_named(mill):
+    refused = mill.run("status", env={"JOBMILL_REDIS_URL": f"{mill.redis.url}?ssl=true"}, expect=2)
+
+    assert "'ssl'" in refused.stderr and "rediss://" in refused.stderr

@@ -98,6 +98,19 @@ def test_follow_a_batch_retry_its_failure_and_search(page, server, running):
     expect(page.get_by_role("img", name=re.compile("peaking at [1-9]|0\\.[1-9]"))).to_be_visible()
 
 
+def test_resuming_at_the_budget_asks_for_a_new_one(page, server, running):
+    client = running.client(price_input=1, price_output=1)
+    batch = client.summarize_many(tickets(3, "Capped"), budget=0.0001)
+    page.goto(server.url)
+    card(page, "Batches").locator(f'a[href$="{batch.id}"]').click()
+    page.on("dialog", lambda dialog: dialog.accept("2"))
+
+    page.get_by_role("button", name="Resume").click()
+
+    expect(card(page, "3 of 3 jobs")).to_contain_text("finished")
+    assert batch.status().budget_usd == 2
+
+
 def test_behind_a_token_read_a_session_and_an_eval_report(page, server, running):
     running.provider.reply = turn_reply
     session = f"a/b%20+ {uuid.uuid4()}"

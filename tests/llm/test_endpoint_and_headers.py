@@ -89,8 +89,18 @@ def test_nonsense_limits_are_ignored():
     [
         (400, {"code": "context_length_exceeded"}),
         (400, {"type": "exceed_context_size_error"}),
+        (400, {"message": "The prompt (length 7012) is longer than the maximum model length"}),
+        (422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
+        (400, {"message": "The input token count (40000) exceeds the maximum number of tokens"}),
+        (400, {"message": "Provider error", "metadata": {"raw": "maximum context length is 4096"}}),
         (429, {"message": "Request too large for gpt-5.4-mini on tokens per min (TPM)"}),
     ],
 )
 def test_a_prompt_that_can_never_fit_is_an_overflow(status, error):
     assert isinstance(classify(status, {"error": error}, {}), ContextOverflow)
+
+
+@pytest.mark.parametrize("setting", [{"cache_days": 1e10}, {"data_dir": "~no-such-user/data"}])
+def test_a_setting_that_could_never_work_is_named(setting):
+    with pytest.raises(InputError, match=f"JOBMILL_{next(iter(setting)).upper()}"):
+        Settings.load(**setting)

@@ -59,6 +59,11 @@ function summary(batch, path, refresh) {
   const { counts, usage, state } = batch;
   const seconds = (Date.parse(batch.finished_at ?? new Date()) - Date.parse(batch.created_at)) / 1000;
   const question = "Cancel the jobs that haven't started? They can't be run again in this batch.";
+  const askBudget = () => {
+    if (batch.pause_reason?.code !== "budget_reached") return {};
+    const budget = prompt(`The budget of ${dollars(batch.budget_usd)} is reached. A new one, in dollars:`);
+    return budget && { budget };
+  };
   const isEval = batch.kind === "eval";
   const count = (name) => counts[name] > 0 && number(counts[name]);
   return [
@@ -68,7 +73,7 @@ function summary(batch, path, refresh) {
         h("p.muted", [batch.id, batch.kind, batch.model].filter(Boolean).join(" · "), " · ", ago(batch.created_at))),
       h("div.tools",
         state === "running" && action("Pause", `${path}/pause`, refresh),
-        state === "paused" && action("Resume", `${path}/resume`, refresh, { style: "primary" }),
+        state === "paused" && action("Resume", `${path}/resume`, refresh, { style: "primary", ask: askBudget }),
         ["running", "paused"].includes(state) && action("Cancel", `${path}/cancel`, refresh, { question }))),
     h("div", batch.pause_reason && h("p.notice.paused", batch.pause_reason.message)),
     card(

@@ -93,11 +93,13 @@ export function batchTable(batches) {
 }
 
 // A button that posts to `path`, says what came of it, and calls `then`.
-export function action(label, path, then, { style = "plain", question } = {}) {
+export function action(label, path, then, { style = "plain", question, ask = () => ({}) } = {}) {
   async function onclick() {
     if (question && !confirm(question)) return;
+    const query = ask();
+    if (!query) return;
     try {
-      const { retried } = await get(path, { method: "POST" });
+      const { retried } = await get(path, { method: "POST", ...query });
       if (retried !== undefined) toast(`Retrying ${plural(retried, "failed job")}.`);
       await then();
     } catch (error) {
