@@ -13,7 +13,7 @@ from jobmill.errors import BatchBlocked, JobFailed
 from jobmill.llm.batch_rows import WITHOUT_BATCH_API, endpoint_path
 from jobmill.llm.endpoint import Endpoint
 from jobmill.llm.failures import Throttled, Transient, classify
-from jobmill.llm.transport import sdk_arguments
+from jobmill.llm.transport import client_for_files
 
 CLOCK_SKEW_SECONDS = 86_400
 
@@ -87,11 +87,8 @@ class BatchApi:
 
     @cached_property
     def _client(self) -> openai.OpenAI:
-        return openai.OpenAI(
-            **sdk_arguments(self.endpoint.base_url, self.endpoint.api_key),
-            timeout=httpx2.Timeout(self.endpoint.timeout_seconds, connect=10),
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
-        )
+        endpoint = self.endpoint
+        return client_for_files(endpoint.base_url, endpoint.api_key, endpoint.timeout_seconds)
 
     def _id_of(self, created: object) -> str:
         found = getattr(created, "id", None)

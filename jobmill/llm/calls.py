@@ -187,7 +187,8 @@ class JobModel:
             await self._reserve(self, _most_it_can_cost(model, price, prompt, output_tokens))
         input_estimate = sum(estimate_tokens(message["content"]) for message in prompt.messages)
         estimate = input_estimate + min(output_tokens, 100)
-        permit = calls.gate.request(self._batch_id, calls.pacer.expected_tokens(estimate))
+        await calls.provider.warm_up()
+        permit = calls.gate.request(self._batch_id, estimate)
         try:
             booked = await self._wait(permit)
             started = time.monotonic()

@@ -9,6 +9,8 @@ Book = Callable[[dict[str, Any]], tuple[bool, list[float]]]
 """Blocks on Redis. Gives whether any limit is known, and the seconds to each booked start."""
 
 _MEMORY_SECONDS = 60
+# An estimate leaves out the schema and the chat template, so err high until replies tell.
+_FIRST_REAL_PER_ESTIMATED = 1.4
 # A start booked far ahead would miss a refund that allows an earlier one. A worker with a new
 # batch may book further ahead than the others, and so gets the next free start.
 _PATIENCE_MS = 300
@@ -25,7 +27,7 @@ class Pacer:
         self._advertised: dict[str, tuple[float, float | None, float | None]] = {}
         self._last_throttled = float("-inf")
         self._correction = self._accepted = self._throttled = 0
-        self._real_per_estimated = 1.0
+        self._real_per_estimated = _FIRST_REAL_PER_ESTIMATED
 
     def expected_tokens(self, estimate: int) -> int:
         return round(estimate * self._real_per_estimated)

@@ -20,7 +20,7 @@ from jobmill.llm.failures import (
     status_within,
     unknown_model,
 )
-from jobmill.llm.transport import CALL_OPTIONS, MOST_REPLY_BYTES, Clients, ReplyTooLarge
+from jobmill.llm.transport import CALL_OPTIONS, MOST_REPLY_BYTES, ReplyTooLarge, client_for_calls
 from jobmill.settings import Settings
 
 HOSTED_CONTEXT_TOKENS = 100_000
@@ -51,7 +51,9 @@ class Provider:
         self._settings = settings
         self._on_limits = on_limits
         self._quirks: dict[str, Quirks] = {}
-        self._clients: Clients | None = None
+        self._client: openai.AsyncOpenAI | None = None
+        self._root = ""
+        """A whole address spares the SDK from joining one, and parsing it three times."""
         self._local_server: local.LocalServer | None = None
         self._starting = asyncio.Lock()
 
@@ -61,6 +63,11 @@ class Provider:
             self._quirks[model] = Quirks(thinking_tokens=THINKING_TOKENS if thinks else 0)
         return self._quirks[model]
 
+    async def warm_up(self) -> None:
+        """Setting up takes a moment, in which calls that were paced apart would bunch."""
+        if self._client is None and not self.endpoint.is_local:
+            await self._connect()
+
     async def send(
         self, model: str, prompt: Prompt, output_tokens: int, without: Set[str]
     ) -> wire.Reply:
@@ -69,14 +76,14 @@ class Provider:
             raise unknown_model(f"the worker has no key, and runs only {endpoint.model}")
         if endpoint.is_local:
             prompt = _without_chat_marks(prompt)
-        clients = self._clients or await self._connect()
+        client = self._client or await self._connect()
         effort = self._settings.reasoning_effort
         body = wire.request_body(endpoint.api, model, prompt, output_tokens, effort, without)
         try:
             # The SDK's own timeout starts afresh with every byte that arrives.
             async with asyncio.timeout(endpoint.timeout_seconds):
-                response = await clients.for_calls.post(
-                    clients.root + wire.PATHS[endpoint.api],
+                response = await client.post(
+                    self._root + wire.PATHS[endpoint.api],
                     cast_to=httpx2.Response,
                     content=orjson.dumps(body),
                     options=CALL_OPTIONS,
@@ -84,9 +91,7 @@ class Provider:
         except openai.APIStatusError as error:
             headers = error.response.headers
             self._on_limits(model, *advertised_limits(headers))
-            raise classify(
-                error.status_code, error.body, headers, clients.general.api_key
-            ) from None
+            raise classify(error.status_code, error.body, headers, client.api_key) from None
         except TimeoutError:
             waited = f"{endpoint.timeout_seconds:g} s (JOBMILL_CALL_TIMEOUT_SECONDS)"
             raise Transient("timeout", f"The provider didn't answer in {waited}.") from None
@@ -102,30 +107,27 @@ class Provider:
         except orjson.JSONDecodeError:
             raise wire.malformed() from None
         if status := status_within(answer):
-            raise classify(status, answer, response.headers, clients.general.api_key)
+            raise classify(status, answer, response.headers, client.api_key)
         return wire.read_reply(endpoint.api, answer)
 
-    async def client(self) -> openai.AsyncOpenAI:
-        """The SDK's client for all but model calls: files and batches."""
-        return (await self._connect()).general
-
     async def close(self) -> None:
-        if self._clients:
-            await self._clients.close()
+        if self._client:
+            await self._client.close()
         if self._local_server:
             self._local_server.close()
 
-    async def _connect(self) -> Clients:
+    async def _connect(self) -> openai.AsyncOpenAI:
         """The local model is started by the first call that needs it."""
         async with self._starting:
-            if self._clients is None:
+            if self._client is None:
                 url, key = self.endpoint.base_url, self.endpoint.api_key
                 if self.endpoint.is_local:
                     server = self._local_server or await asyncio.to_thread(self._serve_locally)
                     self._local_server, url, key = server, server.base_url, server.api_key
                     self.context_tokens = min(self.context_tokens, server.context_tokens)
-                self._clients = Clients(url, key, may_use_proxy=not self.endpoint.is_local)
-            return self._clients
+                self._client = client_for_calls(url, key, may_use_proxy=not self.endpoint.is_local)
+                self._root = str(self._client.base_url).rstrip("/")
+            return self._client
 
     def _serve_locally(self) -> local.LocalServer:
         try:

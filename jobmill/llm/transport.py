@@ -30,7 +30,26 @@ class ReplyTooLarge(Exception):
     """Counted after decompression."""
 
 
-def sdk_arguments(base_url: str, api_key: str) -> dict[str, Any]:
+def client_for_calls(base_url: str, api_key: str, *, may_use_proxy: bool) -> openai.AsyncOpenAI:
+    """Only for `post(content=...)`."""
+    proxy = _proxy_for(httpx2.URL(base_url)) if may_use_proxy else None
+    return openai.AsyncOpenAI(
+        **_sdk_arguments(base_url, api_key), http_client=_CallClient(_trust_store(), proxy)
+    )
+
+
+def client_for_files(base_url: str, api_key: str, timeout_seconds: float) -> openai.OpenAI:
+    proxy = _proxy_for(httpx2.URL(base_url))
+    return openai.OpenAI(
+        **_sdk_arguments(base_url, api_key),
+        timeout=httpx2.Timeout(timeout_seconds, connect=CONNECT_SECONDS),
+        http_client=openai.DefaultHttpxClient(
+            verify=_trust_store(), proxy=proxy, trust_env=False, follow_redirects=False
+        ),
+    )
+
+
+def _sdk_arguments(base_url: str, api_key: str) -> dict[str, Any]:
     """The SDK appends its paths to the base URL, so a query and a login must go apart from it."""
     url, login = httpx2.URL(base_url), {}
     if url.userinfo:
@@ -42,33 +61,6 @@ def sdk_arguments(base_url: str, api_key: str) -> dict[str, Any]:
         "default_query": dict(url.params),
         "max_retries": 0,
     }
-
-
-class Clients:
-    """Two SDK clients for one address, with the same key, proxy and trust store."""
-
-    def __init__(self, base_url: str, api_key: str, *, may_use_proxy: bool) -> None:
-        url = httpx2.URL(base_url)
-        trust, proxy = _trust_store(), _proxy_for(url) if may_use_proxy else None
-        self.general = openai.AsyncOpenAI(
-            **sdk_arguments(base_url, api_key),
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAioHttpClient(
-                verify=trust,
-                proxy=proxy,
-                trust_env=False,
-                limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),
-                follow_redirects=False,
-            ),
-        )
-        self.for_calls = self.general.with_options(http_client=_CallClient(trust, proxy))
-        """Only for `post(content=...)`."""
-        self.root = str(self.general.base_url).rstrip("/")
-        """A whole address spares the SDK from joining one, and parsing it three times."""
-
-    async def close(self) -> None:
-        await self.general.close()
-        await self.for_calls.close()
 
 
 class _CallClient(httpx2.AsyncClient):

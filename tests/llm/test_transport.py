@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gzip
+import io
 import json
 import os
 import socket
@@ -16,6 +17,7 @@ import uvloop
 from aiohttp import web
 
 from jobmill.errors import BatchBlocked
+from jobmill.llm.batch_api import BatchApi
 from jobmill.llm.chat import Prompt
 from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.llm.failures import Throttled, Transient
@@ -85,6 +87,11 @@ class Loopback:
         provider = self.provider(provider) if isinstance(provider, str) else provider
         prompt = Prompt([{"role": "user", "content": "환불?"}], 10)
         return self.run(provider.send(provider.endpoint.model, prompt, 10, frozenset())).text
+
+    def download(self, provider, file_id):
+        content = io.BytesIO()
+        self.run(asyncio.to_thread(BatchApi(provider.endpoint).download, file_id, content))
+        return content.getvalue()
 
     def failure(self, provider, kind=Transient):
         with pytest.raises(kind) as caught:
@@ -171,7 +178,7 @@ def test_calls_and_files_go_through_the_proxy(loopback, certificate, monkeypatch
     monkeypatch.setenv(variable, f"me:pw@{loopback.proxy_to(url)}")
     provider = loopback.provider(url)
     assert loopback.call(provider) == ANSWER
-    assert loopback.run(loopback.run(provider.client()).files.content("f")).content == COMPLETION
+    assert loopback.download(provider, "f") == COMPLETION
 
     methods = [head.split()[0] for head in loopback.proxied]
     assert methods == (["CONNECT"] * 2 if is_secure else ["POST", "GET"])
@@ -292,7 +299,9 @@ def test_files_go_up_and_come_down_whatever_their_size(loopback):
         is_upload = request.method == "POST"
         return web.json_response({"id": "file-1"}) if is_upload else web.Response(body=large)
 
-    client = loopback.run(loopback.provider(loopback.serve(files)).client())
-    uploaded = loopback.run(client.files.create(file=("rows.jsonl", b"a row\n"), purpose="batch"))
-    assert b"a row\n" in loopback.requests[0][1]
-    assert loopback.run(client.files.content(uploaded.id)).content == large
+    provider = loopback.provider(loopback.serve(files) + "?api-version=7")
+    upload = BatchApi(provider.endpoint).upload
+    file_id = loopback.run(asyncio.to_thread(upload, "rows.jsonl", io.BytesIO(b"a row\n")))
+    request, body = loopback.requests[0]
+    assert request.path_qs == "/v1/files?api-version=7" and b"a row\n" in body
+    assert loopback.download(provider, file_id) == large

@@ -11,6 +11,7 @@
 local HORIZON_MS = 100  -- Booking further ahead would make a newcomer wait.
 local SLACK_MS = 15  -- Lets a late worker catch up without a burst.
 local HEADROOM = 0.98  -- Calls don't reach the provider as evenly as they leave.
+local TOKEN_HEADROOM = 0.97  -- Nor do they use just what they booked.
 local FORGET_MS = 300000
 
 local key = '$PACE' .. args.scope
@@ -51,7 +52,7 @@ end
 if number('guess') > 0 then rpm = math.min(rpm or math.huge, number('guess')) end
 
 local request_ms = rpm and 60000 / (rpm * HEADROOM) or 0
-local token_ms = tpm and 60000 / (tpm * HEADROOM) or 0
+local token_ms = tpm and 60000 / (tpm * TOKEN_HEADROOM) or 0
 local held_until = math.max(number('held_until'), args.hold_ms > 0 and now + args.hold_ms or 0)
 local earliest = math.max(now - SLACK_MS, held_until)
 local next_request = math.max(number('next_request'), earliest)
