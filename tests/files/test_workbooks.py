@@ -158,7 +158,7 @@ def test_the_lower_row_of_a_header_is_no_ticket(sheet_with_merges, read):
 def test_a_sheet_with_one_more_column_is_read_too_but_no_other_table(book, read):
     header = ["접수번호", "문의내용", "상태"]
     fill(book.add_worksheet(), [header, ["T-1", "안 왔어요"]])
-    fill(book.add_worksheet(), [[*header, "담당자"], ["T-2", "환불요"]])
+    fill(book.add_worksheet(), [[*header, "담당자"], ["T-2", "환불요"]], left=2)
     fill(book.add_worksheet(), [[*header[:2], "검토자"], ["T-2", "주의 요망"]])
     book.close()
     assert read(book.filename).texts == ["안 왔어요", "환불요"]

@@ -63,7 +63,10 @@ def workbook_tables(
 
 def _are_alike(one: Header, other: Header, expected: Container[str]) -> bool:
     """A month's sheet may gain a column. A lookup table shares only two, such as id and text."""
-    ours, theirs = (set(map(header_key, header.names)) for header in (one, other))
+    ours, theirs = (
+        set(map(header_key, header.names if header.is_data else header.cells)) - {""}
+        for header in (one, other)
+    )
     differing = ours ^ theirs
     return 3 * len(differing) <= len(ours & theirs) and not any(k in expected for k in differing)
 
