@@ -169,3 +169,9 @@ def test_the_sheet_with_the_named_columns_is_read(book, read):
     fill(book.add_worksheet(), [["chatId", "plainText"], ["c1", "Late."], ["c1", "Sent."]])
     book.close()
     assert read(book.filename, group_by="chatId").texts == ["Late.\nSent."]
+
+
+def test_a_first_ticket_that_starts_like_the_header_is_kept(book, read):
+    fill(book.add_worksheet(), [["문의", "내용"], ["문의", "언제 오나요"], ["불만", "늦어요"]])
+    book.close()
+    assert len(read(book.filename).tickets) == 2

@@ -80,8 +80,9 @@ def _start(sheet: _Sheet, expected: Container[str]) -> tuple[Header, bool, bool]
     if header is None:
         return None
     below = next((cells for number, cells, _ in sample if number == header.line + 1), [""])
-    if header.known and not header.is_data and below[0] and below[0] == header.cells[0]:
-        # A header of two rows, whose first cell is merged down.
+    spans_columns = any(lower and not upper for lower, upper in zip(below, header.cells))  # noqa: B905
+    if header.known and spans_columns and below[0] and below[0] == header.cells[0]:
+        # A header of two rows: its first cell is merged down, and another across.
         cells = [lower or upper for lower, upper in zip(below, header.cells, strict=True)]
         header = replace(header, line=header.line + 1, cells=cells)
     return header, sample[0][0] < header.line, sample[-1][0] > header.line
