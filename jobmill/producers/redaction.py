@@ -133,9 +133,8 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
         ):
             yield *match.span(), "[card]"
     for match in matches(_INTERNATIONAL):
-        if sum(map(str.isdecimal, match[0])) >= _FEWEST_INTERNATIONAL_DIGITS and not is_amount(
-            match
-        ):
+        digits = sum(map(str.isdecimal, match[0]))
+        if digits >= _FEWEST_INTERNATIONAL_DIGITS and not is_amount(match):
             yield *match.span(), "[phone]"
     for pattern in (_KOREAN_PHONE, _NATIONAL_PHONE):
         for match in matches(pattern):

@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -28,7 +28,7 @@ Load = Callable[[], tuple[ModuleType, object]]
 _loading = threading.Lock()
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plugins:
     agents: dict[str, Agent] = field(default_factory=dict)
     scorers: dict[str, Scorer] = field(default_factory=dict)
@@ -58,8 +58,8 @@ def _load(names: tuple[str, ...]) -> Plugins:
                     f"The plug-in {source} defines a second {kind} named {plugin.name!r}. "
                     "Rename one of them."
                 )
-            plugins.version = code.hexdigest()[:12]
-    return plugins
+    has_any = plugins.agents or plugins.scorers
+    return replace(plugins, version=code.hexdigest()[:12]) if has_any else plugins
 
 
 def _sources(names: tuple[str, ...]) -> Iterator[tuple[str, Load]]:

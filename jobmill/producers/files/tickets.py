@@ -71,7 +71,12 @@ class _TicketReader:
     def files(self, sources: Iterable[str | Path]) -> Iterator[tuple[FileLayout, Iterator[Record]]]:
         named = self._options.named_columns
         reader = RecordReader(
-            self._notices, KnownHeaders(named), is_ticket, self._options.encoding, not named, named
+            self._notices,
+            KnownHeaders(named),
+            is_ticket,
+            self._options.encoding,
+            plain_text=not named,
+            required=named,
         )
         for source in sources:
             for origin, records in reader.tables(source):

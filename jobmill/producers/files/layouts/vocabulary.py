@@ -26,6 +26,10 @@ _WORDS = {
 COLUMNS, VALUES, _PARTS = _WORDS["columns"], _WORDS["values"], _WORDS["header_parts"]
 _TEXT_ROLE_OF = {word: role for role in TEXT_ROLES for word in COLUMNS[role]}
 _FILLER = f"(?:{'|'.join(_PARTS['marker'])}){{0,4}}"
+_MARKERS = {
+    role: re.compile(f"{_FILLER}(?:{'|'.join(COLUMNS[role])}){_FILLER}")
+    for role in ("is_private", "is_public", "message_type", "message_options")
+}
 _WORD = re.compile(r"[A-Z]?[a-zà-ÿ]+|[A-Z]+(?![a-z])")
 
 
@@ -71,8 +75,7 @@ def best_named(names: Iterable[str], role: str) -> list[str]:
 
 def markers(names: Iterable[str], role: str) -> list[str]:
     """The names that may mark a message as a note: `Internal`, `Comment Public`, `메시지 유형`."""
-    pattern = re.compile(f"{_FILLER}(?:{'|'.join(COLUMNS[role])}){_FILLER}")
-    return [name for name in names if pattern.fullmatch(header_key(name))]
+    return [name for name in names if _MARKERS[role].fullmatch(header_key(name))]
 
 
 @lru_cache(maxsize=4096)
