@@ -17,7 +17,7 @@ LANGUAGES = {"English": "en", "Korean": "ko"}
 def translated(language: str, english: str, /, **values: object) -> str:
     """`language` is a code. A whole number gets its thousands marked."""
     shown = {name: f"{v:,}" if isinstance(v, int) else v for name, v in values.items()}
-    return _catalog(language).get(english, english).format(**shown)
+    return catalog(language).get(english, english).format(**shown)
 
 
 def document(
@@ -50,5 +50,6 @@ def document(
 
 
 @cache
-def _catalog(language: str) -> dict[str, str]:
-    return {} if language == "en" else json.loads((files(__package__) / "ko.json").read_bytes())
+def catalog(language: str) -> dict[str, str]:
+    parts = (part for part in files(__package__).iterdir() if part.name.startswith(f"{language}."))
+    return dict(line for part in parts for line in json.loads(part.read_bytes()).items())

@@ -1,5 +1,6 @@
 """The ASGI application: the API, health checks, metrics and the dashboard's files."""
 
+import json
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from starlette.exceptions import HTTPException
 from jobmill.errors import InputError, UnavailableError
 from jobmill.handlers.plugins import load_plugins
 from jobmill.kinds.catalog import BUILT_IN
+from jobmill.pages import catalog
 from jobmill.producers.backend import Backend
 from jobmill.producers.operation import Operation
 from jobmill.producers.system import GetTotals, ListedOverview
@@ -63,6 +65,7 @@ _STATIC = {
     for file in (folder.iterdir() if folder.is_dir() else ())
     if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
+_STATIC["ko.json"] = json.dumps(catalog("ko"), ensure_ascii=False).encode()
 _STATIC["kinds.js"] = "".join(
     f'export {{ default as {name} }} from "./{name}/dashboard.js";\n'
     for name in BUILT_IN

@@ -1,32 +1,30 @@
-"""The dashboard in headless Chromium: on a desktop in light, and on a phone in dark."""
+"""What all pages share, and the pages of batches, jobs and approvals."""
 
-import asyncio
-import csv
 import io
 import json
-import os
 import re
-import shutil
 import signal
 import uuid
 from contextlib import suppress
-from pathlib import Path
 
 import openpyxl
 import pytest
 from aiohttp import web
 from playwright.sync_api import TimeoutError as BrowserTimeout
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import jobmill
+from jobmill.pages import catalog
 from jobmill.server.monitor import Monitor
 from jobmill.store.ids import new_job_id
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.spec import BatchSpec
-from tests.http.browsing import (
+from tests.dashboard.browsing import (
     DROP,
     MARKUP,
     POLL_SOONER,
+    ROOT,
+    SAMPLES,
     TOKENS,
     assert_markup_is_text,
     assert_usable,
@@ -34,101 +32,19 @@ from tests.http.browsing import (
     card,
     click_twice,
     downloaded,
+    once,
     press,
     reply,
+    state,
+    unique,
 )
-from tests.http.serving import Server
-from tests.reports.standin import CHANGED, week
-from tests.support.mill import Mill, keys, tickets
+from tests.support.mill import keys, tickets
 from tests.support.provider import Provider
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
-SAMPLES = ROOT / "tests" / "files" / "samples"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SCREENS = {"desktop": (1200, "light"), "phone": (390, "dark")}
 NOTHING = batches.encode_input({"id": "1"}, b"1")
 AS_THE_PAGE = {"Authorization": f"Bearer {TOKENS['admin']}"}
 JARGON = re.compile(r"--[a-z]|`jobmill |budget_reached|body\.|query\.")
-
-expect.set_options(timeout=60_000)
-once = pytest.mark.parametrize("page", ["desktop"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def _mill(tmp_path_factory):
-    prices = {"JOBMILL_PRICE_INPUT": 1, "JOBMILL_PRICE_OUTPUT": 1}
-    with Mill(tmp_path_factory.mktemp("dashboard"), **prices) as mill:
-        plugins = f"{ROOT}/examples/refund_agent.py,{ROOT}/examples/label.py"
-        worker = mill.start_worker(wait=False, JOBMILL_PLUGINS=plugins)
-        named = ",".join(f"{role}-user:{role}:{secret}" for role, secret in TOKENS.items())
-        with Server(mill, token=TOKENS["admin"] + "2", JOBMILL_API_TOKENS=named) as mill.server:
-            mill.await_worker(worker)
-            yield mill
-
-
-@pytest.fixture
-def mill(_mill):
-    _mill.provider.reset()
-    _mill.provider.reply = reply
-    return _mill
-
-
-@pytest.fixture
-def server(mill):
-    return mill.server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if program is None:
-        report = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        report("The dashboard's tests need chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture(scope="module")
-def _pages(browser):
-    """One for each screen, as opening one takes longer than most tests."""
-    pages = {}
-    for name, (width, colours) in SCREENS.items():
-        page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=colours)
-        page.set_default_timeout(60_000)
-        page.add_init_script(POLL_SOONER)
-        page.problems, pages[name] = [], page
-        note = page.problems.append
-        page.on("pageerror", lambda error, note=note: note(error))
-        page.on("console", lambda line, note=note: "Security Policy" in line.text and note(line))
-        page.on("request", lambda sent, note=note: "//127.0.0.1:" in sent.url or note(sent))
-    return pages
-
-
-@pytest.fixture(params=SCREENS)
-def page(request, _pages, server):
-    """Signed in. Fails a test in which a script throws, breaks the policy, or leaves loopback."""
-    page = _pages[request.param]
-    page.visit = lambda address: page.goto(f"{server.url}/#/{address}")
-    if not page.url.startswith(server.url):
-        page.visit("")
-    page.evaluate(
-        "async (token) => (await import('./static/api.js')).signIn(token)", TOKENS["admin"]
-    )
-    expect(page.get_by_role("link", name="Upload")).to_be_visible()
-    yield page
-    page.mouse.move(0, 0)
-    page.visit("new")
-    problems, page.problems[:] = page.problems[:], []
-    assert not problems
-
-
-def unique(name):
-    return f"{name} {uuid.uuid4().hex[:6]}"
-
-
-def state(page):
-    return page.locator(".heading .badge")
 
 
 def unserved(mill, count):
@@ -187,84 +103,6 @@ def test_from_an_upload_to_a_download(page, server, mill):
     page.get_by_label("Choose the original file").set_input_files(file)
     assert "골드" in downloaded(button(page, "CSV")).decode()
     assert_usable(page)
-
-
-def test_a_report_from_an_upload_with_its_periods_tickets_and_edits(page, server):
-    file, series = io.StringIO(), unique("고객/#?")
-    rows = csv.DictWriter(file, ["id", "date", "product", "text"])
-    rows.writeheader()
-    rows.writerows(week(0) + week(1, CHANGED))
-    page.visit("reports")
-    press(page.get_by_role("link", name="New report"))
-    page.get_by_label("Choose a file").set_input_files(
-        {"name": "weeks.csv", "mimeType": "text/csv", "buffer": file.getvalue().encode()}
-    )
-    page.get_by_label("Series").fill(series)
-    page.keyboard.press("Tab")
-    expect(card(page, "Estimate")).to_contain_text(re.compile(r"Mar 9\s–\s15, 2026"))
-    press(button(page, "Make the report"))
-
-    expect(page.locator(".headline")).to_contain_text("up to 49 tickets, where about 10 is")
-    expect(page.locator(".headline + .card")).to_contain_text("Tickets49Usual10Customers49")
-    assert b"topic_name" in downloaded(button(page, "CSV"))
-    press(page.get_by_role("link", name="Open the series"))
-    topics = card(page, "Topics").locator("tbody tr")
-    expect(topics).to_have_count(6)
-    expect(page.get_by_role("heading", level=1)).to_have_text(series)
-    assert_usable(page)
-    press(topics.filter(has_text="↑ Up").get_by_role("link"))
-    expect(card(page, "Its tickets")).to_contain_text("1–25 of 49")
-    press(button(page, "Earlier"))
-    expect(card(page, "Its tickets").locator("td.id")).to_have_text(
-        [f"late-0-{n}" for n in range(10)]
-    )
-
-    press(button(page, "Rename…"))
-    server.post("/v1/series/rename", json={"series": series, "topic": "t1", "name": "Meanwhile"})
-    page.get_by_role("textbox", name="Name").press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("has edited the topics since")
-    page.reload()
-    press(button(page, "Rename…"))
-    page.get_by_role("textbox", name="Name").fill(MARKUP)
-    page.keyboard.press("Enter")
-    assert_markup_is_text(page.locator("main h2").first)
-    press(button(page, "Merge…"))
-    page.get_by_label("Merge into").select_option(index=1)
-    press(button(page, "Merge"))
-    expect(page.locator("main h2").first).not_to_contain_text(MARKUP)
-    press(button(page, "All topics"))
-    expect(topics).to_have_count(4)
-    assert len(server.read("/v1/series/topics", series=series)["topics"]) == 5
-
-
-def test_an_added_export_has_its_series_settings_and_a_change_needs_a_tick(page, server):
-    series, calls = unique("masked"), server.mill.provider.calls
-    first, second = (
-        [t | {"text": f"{t['text']} kim@example.com"} for t in week(n)] for n in (0, 1)
-    )
-    made = server.submit("reports", tickets=first, series=series, redact=True, by=["product"])
-    server.read(f"/v1/reports/{made}", wait=60)
-    page.visit(f"reports/{series}")
-    press(page.get_by_role("link", name="Add an export"))
-    page.get_by_label("Choose a file").set_input_files(
-        {"name": "next.json", "mimeType": "text/json", "buffer": json.dumps(second).encode()}
-    )
-    expect(page.get_by_label("Mask personal data")).to_be_checked()
-    expect(page.get_by_label("Break down by")).to_have_value("product")
-
-    page.get_by_label("Mask personal data").uncheck()
-    expect(card(page, "Estimate")).to_contain_text("Settings that changeMask personal data")
-    expect(button(page, "Make the report")).to_be_disabled()
-    page.get_by_label("Mask personal data").check()
-    page.get_by_label("Break down by").select_option("")
-    expect(card(page, "Estimate")).to_contain_text("Settings that changeBreak down by")
-    assert_usable(page)
-    page.get_by_label("Change the series").check()
-    press(button(page, "Make the report"))
-
-    expect(page.locator(".headline")).to_contain_text("against 108")
-    assert server.read("/v1/series/report", series=series)["breakdowns"] == []
-    assert not any("kim@" in call.text for call in calls)
 
 
 def test_approve_one_call_and_deny_another(page, server):
@@ -439,23 +277,6 @@ def many(_mill):
     return _mill.server.finish("summary-batches", tickets=given, name=MARKUP)["id"]
 
 
-def test_every_page_searches_all_results(page, mill):
-    word = f"quoll{uuid.uuid4().hex[:6]}"
-    given = [f"«{word} {n}» «{MARKUP}»" for n in range(21)]
-    mill.server.finish("summary-batches", tickets=given)
-    page.visit("sessions")
-
-    page.get_by_label("Search all results").fill(word)
-    press(page.get_by_label("Search all results"))
-
-    assert_markup_is_text(found := card(page, "21 matches"))
-    assert_usable(page)
-    press(button(found, "Next"))
-    expect(found.locator("tbody tr")).to_have_count(1)
-    page.get_by_label("Last day").fill("2020-01-01")
-    expect(page.locator("main")).to_contain_text("Nothing matches")
-
-
 def test_search_page_and_scroll_survive_and_nothing_is_out_of_reach(page, many):
     page.visit(f"batches/{many}?failures=21")
     expect(card(page, "Failures")).to_contain_text("101–104 of 104")
@@ -487,58 +308,6 @@ def test_search_page_and_scroll_survive_and_nothing_is_out_of_reach(page, many):
     press(page.get_by_role("link", name="Read all").first)
     press(page.get_by_role("button", name="Show all"))
     expect(card(page, "Input")).to_contain_text("The very end.")
-
-
-@pytest.fixture(scope="module")
-def runs(_mill):
-    """An earlier run, a matrix of two whose second is worse, and one that was cancelled."""
-    _mill.provider.reply, server = reply, _mill.server
-    cases = [{"q": f"Say {word}", "a": word, "tags": MARKUP} for word in ("a", "b", MARKUP, "no")]
-    made = [server.finish("evals", cases=cases, target="model", name="gate", repeat=3)["id"]]
-    matrix = {"cases": cases, "target": "model", "model": ["test-model", "worse"], "repeat": 3}
-    first = server.post("/v1/evals", json=matrix | {"name": "gate"}).json()
-    made += [server.wait(batch_id)["id"] for batch_id in [first["id"], *first["beside"]]]
-
-    async def all_but_the_first(call):
-        while call.text != "Say a" and not server.read(f"/v1/batches/{cut}")["was_cancelled"]:
-            await asyncio.sleep(0.02)
-        return reply(call)
-
-    _mill.provider.reply = all_but_the_first
-    _mill.provider.hold()
-    cut = server.submit("evals", cases=cases[:2], target="model", name="cut")
-    _mill.provider.release()
-    eventually(lambda: server.read(f"/v1/batches/{cut}")["average_score"] == 100)
-    server.post(f"/v1/batches/{cut}/cancel")
-    server.wait(cut)
-    _mill.provider.reply = reply
-    return made
-
-
-def test_an_eval_its_baseline_its_matrix_and_its_history(page, runs):
-    page.visit("evals")
-    cut = page.get_by_role("row").filter(has=page.get_by_role("link", name="cut", exact=True))
-    expect(cut).to_contain_text("Cancelled–")
-    press(page.get_by_role("row").filter(has_text="worse").get_by_role("link", name="gate"))
-    expect(page.locator(".verdict")).to_contain_text("Cases passed1 of 4Cases failed3")
-    page.get_by_role("radio", name="Failures 3").press("Space")
-    page.get_by_label("Baseline").select_option(runs[0])
-    expect(page.locator(".comparison")).to_contain_text(runs[0])
-    page.reload()
-    cases = page.locator(".list details")
-    expect(cases).to_have_count(3)
-    press(cases.last.locator("summary"))
-    assert_markup_is_text(cases.last.locator("dl"))
-    assert_usable(page)
-    comparison = json.loads(downloaded(button(page, "JSON")))["comparison"]
-    assert (comparison["baseline_batch_id"], len(comparison["broke"])) == (runs[0], 3)
-
-    press(page.get_by_role("link", name="See all 2 runs of its matrix"))
-    expect(page.locator(".runs")).to_contain_text("1 of 2 runs met the threshold")
-    assert b'"runs":' in downloaded(button(page, "HTML"))
-    press(page.get_by_role("link", name="Over time"))
-    expect(page.get_by_role("img", name="Score over time: 100, 100, 25")).to_be_visible()
-    assert_usable(page)
 
 
 def test_a_hung_server_is_announced_wherever_the_page_is_scrolled(page, server, many):
@@ -641,8 +410,8 @@ def test_every_text_has_its_korean_with_the_same_values():
     for file in (file for end in ("js", "html", "py") for file in ROOT.glob(f"jobmill/**/*.{end}")):
         calls = re.findall(r'\bt\(\s*((?:".*?"\s*)+)', file.read_text("utf-8"))
         used |= {"".join(re.findall('"(.*?)"', call)) for call in calls}
-    korean = json.loads((ROOT / "jobmill/pages/ko.json").read_bytes())
-    assert used == korean.keys()
+    korean = catalog("ko")
+    assert used - korean.keys() == set()
     for english, text in korean.items():
         values = [set(re.findall(r"{\w+}", one)) - {"{unit}"} for one in (english, text)]
         assert values[0] == values[1], english

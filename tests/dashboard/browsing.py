@@ -2,13 +2,19 @@
 
 import json
 import re
+import uuid
+from pathlib import Path
 
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.http.serving import echo
 from tests.reports import standin
 
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "tests" / "files" / "samples"
+SCREENS = {"desktop": (1200, "light"), "phone": (390, "dark")}
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b>굵게</b>"
 TOKENS = {"admin": "admin-secret", "submit": "submit-secret", "read": "read-secret"}
 
@@ -32,6 +38,8 @@ _OFF_SCREEN_OR_SQUEEZED = """() => {
   }).map((one) => one.outerHTML.slice(0, 100));
 }"""
 
+once = pytest.mark.parametrize("page", ["desktop"], indirect=True)
+
 
 def reply(call):
     if "final_answer" in call.prompt:
@@ -49,6 +57,14 @@ def reply(call):
         fields = {"sentiment": "negative", "urgency": 3, "resolved": "환불" in call.text}
         return json.dumps(json.loads(echo(call)) | {"fields": fields})
     return echo(call)
+
+
+def unique(name):
+    return f"{name} {uuid.uuid4().hex[:6]}"
+
+
+def state(page):
+    return page.locator(".heading .badge")
 
 
 def card(page, heading):

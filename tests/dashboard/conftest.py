@@ -1,0 +1,89 @@
+"""The dashboard in headless Chromium: on a desktop in light, and on a phone in dark."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.dashboard.browsing import (
+    POLL_SOONER,
+    ROOT,
+    SCREENS,
+    TOKENS,
+    reply,
+)
+from tests.http.serving import Server
+from tests.support.mill import Mill
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def _mill(tmp_path_factory):
+    prices = {"JOBMILL_PRICE_INPUT": 1, "JOBMILL_PRICE_OUTPUT": 1}
+    with Mill(tmp_path_factory.mktemp("dashboard"), **prices) as mill:
+        plugins = f"{ROOT}/examples/refund_agent.py,{ROOT}/examples/label.py"
+        worker = mill.start_worker(wait=False, JOBMILL_PLUGINS=plugins)
+        named = ",".join(f"{role}-user:{role}:{secret}" for role, secret in TOKENS.items())
+        with Server(mill, token=TOKENS["admin"] + "2", JOBMILL_API_TOKENS=named) as mill.server:
+            mill.await_worker(worker)
+            yield mill
+
+
+@pytest.fixture
+def mill(_mill):
+    _mill.provider.reset()
+    _mill.provider.reply = reply
+    return _mill
+
+
+@pytest.fixture
+def server(mill):
+    return mill.server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if program is None:
+        report = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        report("The dashboard's tests need chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def _pages(browser):
+    """One for each screen, as opening one takes longer than most tests."""
+    pages = {}
+    for name, (width, colours) in SCREENS.items():
+        page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=colours)
+        page.set_default_timeout(60_000)
+        page.add_init_script(POLL_SOONER)
+        page.problems, pages[name] = [], page
+        note = page.problems.append
+        page.on("pageerror", lambda error, note=note: note(error))
+        page.on("console", lambda line, note=note: "Security Policy" in line.text and note(line))
+        page.on("request", lambda sent, note=note: "//127.0.0.1:" in sent.url or note(sent))
+    return pages
+
+
+@pytest.fixture(params=SCREENS)
+def page(request, _pages, server):
+    """Signed in. Fails a test in which a script throws, breaks the policy, or leaves loopback."""
+    page = _pages[request.param]
+    page.visit = lambda address: page.goto(f"{server.url}/#/{address}")
+    if not page.url.startswith(server.url):
+        page.visit("")
+    page.evaluate(
+        "async (token) => (await import('./static/api.js')).signIn(token)", TOKENS["admin"]
+    )
+    expect(page.get_by_role("link", name="Upload")).to_be_visible()
+    yield page
+    page.mouse.move(0, 0)
+    page.visit("new")
+    problems, page.problems[:] = page.problems[:], []
+    assert not problems
