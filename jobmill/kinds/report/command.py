@@ -19,7 +19,8 @@ from jobmill.files.output import SUFFIXES, atomic_write, check_output, write_res
 from jobmill.kinds.report import topics_command
 from jobmill.kinds.report.html import html_report
 from jobmill.kinds.report.lines import Words, asides, percent, themes
-from jobmill.kinds.report.operations.reports import MakeReport, PreviewReport, ReportRun
+from jobmill.kinds.report.operations.making import MakeReport, PreviewReport
+from jobmill.kinds.report.operations.reports import ReportRun
 from jobmill.kinds.report.operations.topic_jobs import is_topics_job
 from jobmill.kinds.report.report import TrendReport
 from jobmill.kinds.summarize.command import dry_run_option, show_preview

@@ -1,12 +1,8 @@
 """What reports add to the Python clients. Each operation with a route is served too."""
 
 from jobmill.kinds.report.operations.handle import AsyncSeries
-from jobmill.kinds.report.operations.reports import (
-    AsyncReportRun,
-    GetTrendReport,
-    MakeReport,
-    PreviewReport,
-)
+from jobmill.kinds.report.operations.making import MakeReport, PreviewReport
+from jobmill.kinds.report.operations.reports import AsyncReportRun, GetTrendReport
 from jobmill.kinds.report.operations.series import ImportSeries, ListSeries, OpenSeries
 from jobmill.producers.calls import call, later
 
