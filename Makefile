@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-report test test-quick lint wheel chaos conformance bench upgrade redis clean
+.PHONY: demo demo-report test test-quick lint docs wheel chaos conformance bench upgrade redis clean
 
 demo: $(VENV)/.has-local redis ## Summarize the example tickets; with no key, on the local model
 	$(BIN)/jobmill summarize examples/tickets.csv
@@ -26,6 +26,9 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-dev ## Write the generated parts of the manual again
+	$(BIN)/python -m scripts.reference
 
 wheel: $(VENV)/.has-dev redis ## Try the wheel outside the checkout; WITH='--extras --python P' for more
 	$(BIN)/python -m scripts.check_wheel $(WITH)

@@ -1,4 +1,4 @@
-"""Settings, from the environment or a `.env` file. docs/settings.md describes each."""
+"""Settings, from the environment or a `.env` file. `make docs` makes docs/settings.md of them."""
 
 import re
 from pathlib import Path
@@ -29,87 +29,190 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
+    # Where things are kept
     redis_url: str | None = Field(None, repr=False)
+    """The shared Redis 7+ or Valkey, as `redis://`, `rediss://`, `unix://` or `redis+sentinel://`.
+    Without it, each command runs its own Redis and worker."""
     redis_replicas: int | None = Field(None, ge=0, le=10)
+    """How many replicas must have a submission before it is accepted, a tool call before it starts,
+    and an event before it is archived. Default: 1 if Redis has any."""
     team: str = DEFAULT_TEAM
+    """The team that a command or a client works for. A name has up to 40 lower-case letters,
+    digits, hyphens and underscores."""
     data_dir: Path = Path(".jobmill")
+    """The folder for the archive, the search index and the embedded Redis."""
     archive_url: str | None = None
+    """Another place for the archive: a folder, or a URL such as `s3://bucket/jobmill`. Other fsspec
+    URLs are accepted, but untested."""
     archive_wait_seconds: Positive = 15
+    """How long a command waits for an archive that isn't advancing."""
     retention_days: float = Field(7, gt=0, le=36_500)
+    """How long a finished batch stays in Redis, provided that it has been archived."""
     cache_days: float = Field(45, ge=0, le=36_500)
+    """How long a result stays cached after its last use. 0 turns the cache off."""
     cache_mb: Positive = 200
+    """The cache's size. Past it, the results that were used longest ago are dropped."""
     topic_entries: int = Field(100_000, ge=1)
+    """How many events the result stream keeps, beside all that aren't archived yet."""
 
+    # The model
     provider: Provider | None = None
+    """Who answers. Default: `openai` if a key or a URL is set, and otherwise `local`. `huggingface`
+    is Hugging Face's router."""
     openai_api_key: SecretStr | None = Field(None, validation_alias="OPENAI_API_KEY")
+    """The key for OpenAI, or for the server at `OPENAI_BASE_URL`. Only workers need it."""
     openai_base_url: str | None = Field(None, validation_alias="OPENAI_BASE_URL", repr=False)
+    """Any OpenAI-compatible server. A query in it goes with every request, and a login in it is
+    sent as basic authentication in place of the key."""
     hf_token: SecretStr | None = Field(None, validation_alias="HF_TOKEN")
+    """For Hugging Face's router, and for downloading a private or gated model."""
     model_name: str | None = Field(None, validation_alias="MODEL_NAME", max_length=300)
+    """The model for new batches. The local model ignores it. Default: the provider's."""
     fallbacks: CommaList = Field([], repr=False)
+    """Other models that answer while the first is down or out of quota, in order. Each is a name,
+    and maybe `url=` (its server), `key=`, `price=IN/OUT` and `api=chat|responses`. One with a URL
+    never gets the first provider's key, headers, rate limits or context size."""
     api: Literal["responses", "chat"] | None = None
+    """The API to speak. Default: `responses` at OpenAI, and `chat` elsewhere."""
     reasoning_effort: str | None = None
+    """Sent to the model as it is, such as `low`. Default: the model's own."""
     context_tokens: int | None = Field(None, ge=1024)
+    """The model's context. Longer tickets are summarized in parts. Default: what the server says,
+    up to 100,000, or 4,096 for the local model."""
     local_model: str = "ibm-granite/granite-3.3-2b-instruct"
+    """A GGUF file, a folder, or a Hugging Face repo: `owner/name-GGUF` (which prefers `Q4_K_M`),
+    `owner/name-GGUF:Q8_0`, `owner/name-GGUF/file.gguf` or that file's URL. Safetensors are
+    converted only for Granite 3's dense models, SmolLM2 (which writes only English) and their
+    fine-tunes."""
     embedding_model: str | None = None
+    """An embedding model at the provider, for the topics of new reports and series. Default: a
+    local model."""
     price_input: NotNegative | None = None
+    """Dollars for a million input tokens. Set both prices or neither. Default: the listed price."""
     price_output: NotNegative | None = None
+    """Dollars for a million output tokens."""
 
+    # Pace and retries
     concurrency: int | None = Field(None, ge=1, le=10_000)
+    """The most model calls that one worker has in flight. Default: the workers find the number
+    themselves, and the local model takes 4."""
     rpm: Positive | None = None
+    """The provider's requests a minute, for all workers and models together. Default: learned."""
     tpm: Positive | None = None
+    """The provider's tokens a minute, likewise."""
     max_attempts: int = Field(8, ge=1, le=100)
+    """How often a model call is tried."""
     backoff_seconds: Positive = 0.5
+    """The first wait between attempts, which doubles up to 30 s. With the number of attempts, it
+    sets how long an outage lasts before a batch pauses."""
     call_timeout_seconds: Positive | None = None
+    """The deadline of one attempt. Time in a small server's queue doesn't count while that queue
+    moves. Default: 120, or 1,800 for the local model."""
     provider_batch_poll_seconds: Positive = 30
+    """The longest wait between two polls of the Batch API."""
     provider_batch_rows: int = Field(50_000, ge=1, le=50_000)
+    """The most requests in one file for the Batch API."""
 
+    # Workers
     lease_seconds: float = Field(5, ge=0.5, le=3600)
+    """A worker or a subscriber that is silent for this long loses its work to the others."""
     grace_seconds: NotNegative = 25
+    """After SIGTERM, how long started jobs may go on. The worker exits within 4 s more."""
     job_timeout_seconds: Positive | None = None
+    """The deadline of each attempt at a job, after which it fails as `job_timeout`. Waits for a
+    slot, the rate limit, the budget, a retry or approval don't count. Default: an hour, or a day on
+    the local model."""
     blocked_loop_seconds: Positive = 30
+    """How long a job may block its worker's event loop. It then fails as `blocked_loop`, and the
+    worker exits 3."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """A worker logs JSON lines, which have job ids and no ticket text or key."""
     celery_monitoring: bool = False
+    """Turns on Celery's events and remote control, for Flower and `celery inspect`."""
 
+    # Plug-ins, agents and evals
     plugins: CommaList = []
+    """Modules or `.py` files with your kinds, agents, scorers, sources or Celery app."""
     targets: CommaList = Field([], repr=False)
+    """The functions and URLs that this worker may call for an eval."""
     target_headers: SecretStr | None = None
+    """JSON that gives each of those URLs its headers."""
     executor: Literal["monty", "local", "docker", "e2b", "modal", "blaxel"] = "monty"
+    """Where the code that an agent writes is run."""
     sandbox_seconds: Positive = 5
+    """The time limit of one step's code."""
     sandbox_memory_mb: int = Field(256, ge=16)
+    """The memory limit of one step's code."""
     memory_tokens: int = Field(2000, ge=100)
+    """Once a session's history is longer than this, its older turns are compressed."""
     approval_timeout_seconds: float = Field(7 * 86_400, gt=0, le=3650 * 86_400)
+    """How long a tool call waits for approval before it is denied. Default: 7 days."""
 
+    # Notifications
     channels: SecretStr | None = None
+    """The channels that this worker sends to, each `NAME=URL` or `TEAM/NAME=URL`, separated by
+    spaces."""
     notify_urls: SecretStr | None = None
+    """URLs, separated by spaces. For `jobmill report` they are the default of `--notify`, and for a
+    worker they are the channel `default`."""
     public_url: str | None = None
+    """Where people reach `jobmill serve`. With it, a worker's messages link to the report."""
 
+    # Help desks
     sources: CommaList = []
+    """The addresses that may be sent the credentials below, which only workers need. Default: none,
+    or `*` in embedded mode."""
     source_share: float = Field(0.5, gt=0, le=1)
+    """The share of a help desk's rate limit to use."""
     zendesk_client_id: str | None = Field(None, validation_alias="ZENDESK_CLIENT_ID")
+    """The id of an OAuth client."""
     zendesk_client_secret: SecretStr | None = Field(None, validation_alias="ZENDESK_CLIENT_SECRET")
+    """That client's secret."""
     zendesk_email: str | None = Field(None, validation_alias="ZENDESK_EMAIL")
+    """An agent's address, which is used if there is no OAuth client."""
     zendesk_api_token: SecretStr | None = Field(None, validation_alias="ZENDESK_API_TOKEN")
+    """That agent's API token."""
     intercom_access_token: SecretStr | None = Field(None, validation_alias="INTERCOM_ACCESS_TOKEN")
+    """An app's access token."""
     jira_email: str | None = Field(None, validation_alias="JIRA_EMAIL")
+    """The address of an Atlassian account."""
     jira_api_token: SecretStr | None = Field(None, validation_alias="JIRA_API_TOKEN")
+    """That account's API token."""
     imap_password: SecretStr | None = Field(None, validation_alias="IMAP_PASSWORD")
+    """The password of the user in the source's address."""
     imap_token_url: str | None = Field(None, validation_alias="IMAP_TOKEN_URL")
+    """Where to get OAuth tokens, for a mailbox that takes no password."""
     imap_client_id: str | None = Field(None, validation_alias="IMAP_CLIENT_ID")
+    """The id of the OAuth client."""
     imap_client_secret: SecretStr | None = Field(None, validation_alias="IMAP_CLIENT_SECRET")
+    """That client's secret."""
     imap_refresh_token: SecretStr | None = Field(None, validation_alias="IMAP_REFRESH_TOKEN")
+    """The user's refresh token."""
     zendesk_url: str | None = Field(None, repr=False)
+    """Where requests for Zendesk go, for a proxy or a test."""
     intercom_url: str | None = Field(None, repr=False)
+    """The same for Intercom."""
     jira_url: str | None = Field(None, repr=False)
+    """The same for Jira."""
 
+    # Webhooks and HTTP
     webhook_urls: CommaList = Field([], repr=False)
+    """The endpoints that workers post events to, up to 50. `TEAM=URL` gets a team's events."""
     webhook_secret: SecretStr | None = None
+    """Signs the deliveries, each secret once. `TEAM=SECRET` signs a team's."""
     webhook_types: CommaList = []
+    """The types of event to deliver. Default: `job,batch`."""
     webhook_retry_seconds: Annotated[list[Positive], NoDecode] = Field(
         [5, 30, 120, 600, 1800, 3600, 7200, 14400, 28800, 28800], min_length=1
     )
+    """The waits between a delivery's attempts, each with up to 20% added."""
     webhook_timeout_seconds: Positive = 15
+    """The deadline of one delivery."""
     api_token: SecretStr | None = None
+    """A token with the name and the role `admin`."""
     api_tokens: SecretStr | None = None
+    """Named tokens, each `NAME:ROLE:SECRET` or `TEAM/NAME:ROLE:SECRET`. The server needs a token to
+    listen beyond loopback."""
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

@@ -47,7 +47,7 @@ _SOURCES = {"setting": "a setting", "provider": "the provider", "refusals": "the
 
 
 class Holdup(BaseModel):
-    """docs/progress.md lists the codes, each with its values."""
+    """What a batch waits for, or else what limits its speed. docs/formats.md lists the codes."""
 
     code: str
     message: str

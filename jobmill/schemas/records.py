@@ -41,7 +41,7 @@ class Usage(BaseModel):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
-    """None when the model's price is unknown."""
+    """Null when the model's price is unknown."""
 
 
 class Result(BaseModel):
@@ -50,21 +50,33 @@ class Result(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     id: str
+    """The ticket's own id as text, or else its number from 1."""
     status: JobStatus
+    """A job is skipped if it had nothing to do, as for a ticket without text."""
     summary: list[str] = []
+    """At most three lines. Empty unless the job succeeded."""
     fields: dict[str, Any] = {}
     """The values of the fields that were asked for with a summary."""
     output: Any = None
     """The handler's value, for a kind of your own."""
     metadata: dict[str, Any] = {}
+    """Your own data, as it was submitted."""
     error: Problem | None = None
+    """Why it failed."""
     flags: list[str] = []
+    """Doubts about a summary."""
     cached: bool = False
+    """True if the result came from the cache."""
     erased: bool = False
+    """True if an erasure has removed its text."""
     usage: Usage
+    """That of its calls, with those that earlier attempts recorded."""
     attempts: int
+    """1, plus the calls that were retried, plus the runs that were lost with a worker."""
     job_id: str
+    """In a batch, that batch's id, a dot and the job's index from 0."""
     batch_id: str
+    """A job that was submitted on its own has one id for both, which starts with `j-`."""
     kind: str
     model: str | None
     format_version: int
@@ -104,12 +116,13 @@ class BatchStatus(BaseModel):
     usage: Usage
     budget_usd: float | None
     pause_reason: Problem | None
+    """Why it is paused."""
     holdup: Holdup | None = None
     """What it waits for and until when, or else what limits its speed."""
     created_at: datetime
     finished_at: datetime | None
     position: str | None
-    """The topic entry of its latest event."""
+    """The position of its latest event in the result stream."""
     metadata: dict[str, Any] = {}
     priority: Priority = "normal"
     follow_up: str | None = None

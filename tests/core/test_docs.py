@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobmill.settings import Settings
+from scripts import reference
 from tests.support.mill import finish
 from tests.support.provider import SUMMARY
 
@@ -57,6 +58,12 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_generated_pages_are_current():
+    stale = [path.name for path, text in reference.files().items() if path.read_text() != text]
+
+    assert stale == [], "Run `make docs`."
 
 
 def test_every_setting_is_documented():

@@ -1,4 +1,4 @@
-"""A report as its JSON has it, and what its job is given. docs/reports.md has each field."""
+"""A report as its JSON has it, and what its job is given. docs/formats.md is made from it."""
 
 from datetime import date
 from typing import Any, Literal, Self
@@ -241,33 +241,40 @@ class Reading(BaseModel):
 class TrendReport(BaseModel):
     format_version: int = FORMAT_VERSION
     batch_id: str | None
-    """That of the tickets. None for a period of a series that no report was made for."""
+    """That of the tickets. Null for a period of a series that no report was made for."""
     series: str | None
     language: str
     unit: Unit | None
-    """None for an input without dates."""
+    """Null for an input without dates."""
     period: PeriodFigures
     previous_period: PeriodFigures | None
-    """None if either has no tickets, so that nothing was compared."""
+    """Null if either period has no tickets, so that nothing was compared."""
     partial: bool
+    """Whether the tickets cover only a part of the period."""
     previous_partial: bool
     first: bool
     tickets: int
     previous_tickets: int
     expected_tickets: float | None = None
-    """None if there is no earlier period to go by."""
+    """Null if there is no earlier period to go by."""
     volume: Trend
+    """The trend of the total. `steady` means only that no change was shown."""
     summary: list[str] = []
+    """The three lines."""
     changes: list[Change]
     """The most important first."""
     passed: list[Change] = []
     """Those that have just ended."""
     repeated_tickets: int = 0
+    """Repeats of one customer or text. They make no change."""
     automatic_tickets: int = 0
-    """Repeats of one customer or text, and spam or automatic replies. They make no change."""
+    """Spam and automatic replies. They make no change."""
     reading: Reading | None = None
+    """What was read, with `--read`."""
     notes: list[str] = []
+    """Sentences on what was left out."""
     topics: list[TopicTrend]
+    """Every topic of the series. One has the trend of the change that it is part of."""
     themes: list[Theme] = []
     tracked: list[TrackedTrend] = []
     revision: int = 0
@@ -281,7 +288,9 @@ class TrendReport(BaseModel):
     later_tickets: int = 0
     """Those of the next period, while that has barely begun."""
     breakdowns: list[Breakdown]
+    """The counts of each `--by` column and field."""
     history: list[PastPeriod]
+    """The last twelve periods."""
     quotes: dict[str, str] = {}
     """By ticket id, the first line of each example's summary."""
     ticket_url: str | None = None
