@@ -9,7 +9,6 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence, Set
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,11 +78,11 @@ class Attempts:
     async def make(self, prompt: Prompt, size: Size, without: Set[str]) -> Reply:
         upstream, lane, account, waits = self.upstream, self.lane, self.account, self.waits
         asked, limit = (self.model, self.pricing, prompt), size.output_limit
-        if account.has_budget:
-            await account.reserve(*asked, limit)
         await upstream.provider.warm_up()
-        permit, is_sent = lane.gate.request(self.batch_id, size, waits.share), False
+        most = await account.budget.hold(*asked, limit) if account.budget else 0
+        is_sent, cost = False, None
         try:
+            permit = lane.gate.request(self.batch_id, size, waits.share)
             try:
                 booked = await waits.until(permit)
                 account.calls, is_sent = account.calls + 1, True
@@ -96,9 +95,10 @@ class Attempts:
                     waits.step_back()
                 if is_sent or not (permit.cancel() or permit.cancelled() or permit.exception()):
                     lane.gate.leave(self.batch_id)
+            cost = account.charge(*asked, reply)
         except CallFailure as failure:
             if failure.billed:
-                await account.charge(*asked, failure.billed)
+                cost = account.charge(*asked, failure.billed)
             elif failure.is_lost:
                 account.charge_lost(*asked, limit)
             raise
@@ -106,7 +106,9 @@ class Attempts:
             if is_sent:
                 account.charge_lost(*asked, limit)
             raise
-        await account.charge(*asked, reply)
+        finally:
+            if account.budget:
+                await account.budget.release(most, cost)
         return reply
 
 
@@ -339,36 +341,25 @@ class JobModel:
         self._fallbacks = fallbacks
         self._batch_id = batch_id
         self._pricing_of = pricing_of
-        # A job holds one share of the budget, so it makes one budgeted call at a time.
-        self._one_at_a_time = asyncio.Lock() if account.has_budget else None
 
     @property
     def context_tokens(self) -> int:
         return self._upstream.provider.context_tokens(self.name)
 
     def complete(self, prompt: Prompt) -> Coroutine[Any, Any, str]:
-        return self._complete_alone(prompt) if self._one_at_a_time else self._complete(prompt)
+        model = prompt.model or self.name
+        if self._fallbacks:
+            return self._complete_or_fall_back(model, prompt)
+        return self._call(self._upstream, model, prompt).answer()
 
-    async def embed(self, texts: Sequence[str], model: str) -> AsyncGenerator[list[Vector], None]:
+    def embed(self, texts: Sequence[str], model: str) -> AsyncGenerator[list[Vector], None]:
         """Each call's vectors, once it is paid for."""
         own = self._pricing_of(self._upstream, self.name)
         pricing, is_listed = embedding_pricing(model, own.price if own else None)
         if pricing and not is_listed:
             self.account.notices.add(f"{model} has no listed price, so the chat model's is used")
         embeddings = Embeddings(self._upstream.endpoint, model, pricing, self.account, self.waits)
-        async with self._one_at_a_time or nullcontext():
-            async for vectors in embeddings.of(texts):
-                yield vectors
-
-    async def _complete_alone(self, prompt: Prompt) -> str:
-        async with self._one_at_a_time or nullcontext():
-            return await self._complete(prompt)
-
-    def _complete(self, prompt: Prompt) -> Coroutine[Any, Any, str]:
-        model = prompt.model or self.name
-        if self._fallbacks:
-            return self._complete_or_fall_back(model, prompt)
-        return self._call(self._upstream, model, prompt).answer()
+        return embeddings.of(texts)
 
     async def _complete_or_fall_back(self, model: str, prompt: Prompt) -> str:
         first = self._upstream

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from array import array
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class Embeddings:
     account: Account
     waits: Waits
 
-    async def of(self, texts: Sequence[str]) -> AsyncIterator[list[Vector]]:
+    async def of(self, texts: Sequence[str]) -> AsyncGenerator[list[Vector], None]:
         """Each call's vectors, in the texts' order. Raises `BatchBlocked`."""
         endpoint, done, size = self.endpoint, 0, MOST_TEXTS_A_CALL
         if endpoint.is_local:
@@ -58,15 +58,9 @@ class Embeddings:
         """None if fewer texts might be taken."""
         prompt, attempts = Prompt([{"content": text} for text in texts]), itertools.count(1)
         while not self.waits.is_halted:
-            await self.account.reserve(self.model, self.pricing, prompt, 0)
             try:
-                return await self._send(connection, texts, prompt)
-            except asyncio.CancelledError:
-                self.account.charge_lost(self.model, self.pricing, prompt, 0)
-                raise
+                return await self._attempt(connection, texts, prompt)
             except (Transient, Throttled) as failure:
-                if failure.is_lost:
-                    self.account.charge_lost(self.model, self.pricing, prompt, 0)
                 if (attempt := next(attempts)) == ATTEMPTS:
                     cause = failure.label if isinstance(failure, Transient) else "HTTP 429"
                     raise self._blocked(cause) from None
@@ -74,9 +68,26 @@ class Embeddings:
                 await self.waits.sleep(max(asked, backoff(attempt, FIRST_BACKOFF_SECONDS)))
         raise JobDeferred
 
-    async def _send(
+    async def _attempt(
         self, connection: Connection, texts: list[str], prompt: Prompt
     ) -> list[Vector] | None:
+        account, asked, cost = self.account, (self.model, self.pricing, prompt), None
+        most = await account.budget.hold(*asked, 0) if account.budget else 0
+        try:
+            if answer := await self._send(connection, texts, prompt):
+                cost = account.charge(*asked, answer[1])
+            return answer[0] if answer else None
+        except (asyncio.CancelledError, Transient, Throttled) as failure:
+            if isinstance(failure, asyncio.CancelledError) or failure.is_lost:
+                account.charge_lost(*asked, 0)
+            raise
+        finally:
+            if account.budget:
+                await account.budget.release(most, cost)
+
+    async def _send(
+        self, connection: Connection, texts: list[str], prompt: Prompt
+    ) -> tuple[list[Vector], Tokens] | None:
         body = {"model": self.model, "input": texts, "encoding_format": "float"}
         status, headers, reply = await connection.post("/embeddings", body)
         if status != 200:
@@ -93,8 +104,7 @@ class Embeddings:
         except (AttributeError, LookupError, TypeError, ValueError):
             self.account.charge_lost(self.model, self.pricing, prompt, 0)
             raise self._blocked("its reply was malformed") from None
-        await self.account.charge(self.model, self.pricing, prompt, Tokens(tokens))
-        return vectors
+        return vectors, Tokens(tokens)
 
     def _blocked(self, cause: str) -> BatchBlocked:
         return BatchBlocked(

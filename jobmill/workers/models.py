@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import orjson
 
 from jobmill.errors import BatchBlocked, JobDeferred, JobFailed, JobSignal
-from jobmill.llm.account import Account
+from jobmill.llm.account import Account, Need, NoRoom
 from jobmill.llm.batch_rows import LOCAL_HAS_NONE, Answer, Request, decode_answers, prompt_key
 from jobmill.llm.calls import JobModel
 from jobmill.llm.chat import ContextOverflow, Prompt
@@ -44,12 +44,12 @@ class Budget:
     def waiting_batches(self) -> list[str]:
         return list(self._lines)
 
-    async def reserve(
-        self, claim: Claim, index: str, waits: Waits, spent: int, most: int, overrun: int
-    ) -> str | None:
-        reservation = Reservation(claim.token, claim.batch.id, index, spent, most, overrun)
+    async def reserve(self, claim: Claim, index: str, waits: Waits, need: Need) -> str | None:
+        reservation = Reservation(claim.token, claim.batch.id, index, **need._asdict())
         outcome = await self._ask(reservation)
         if outcome is Outcome.WAIT:
+            if need.held:  # In the line, it would keep what its calls leave from those ahead.
+                raise NoRoom
             # Near the cap hundreds of jobs wait, and only the first in line need keep asking.
             async with self._lines.setdefault(claim.batch.id, asyncio.Lock()):
                 async for _ in async_polls(longest=0.05, sleep=waits.sleep):

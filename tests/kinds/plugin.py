@@ -80,6 +80,11 @@ async def spend(job, given):
         await job.ask(f"Spend {job.id} {number}", max_output_tokens=100)
 
 
+async def spend_at_once(job, given):
+    asks = (job.ask(f"Spend {job.id} {number}", max_output_tokens=100) for number in range(40))
+    await asyncio.gather(*asks)
+
+
 def fan_out(job, given):
     submitted = [job.submit(*each, session=given.get("session")) for each in given["jobs"]]
     match "ask" in given and job.ask(f"What now, at {time.time()}?"):
@@ -131,6 +136,7 @@ KINDS = [
     jobmill.Kind("double", double, input=Total, output=Total),
     *(jobmill.Kind(handler.__name__, handler) for handler in (leak, leak_async, put_off, spend)),
     *(jobmill.Kind(handler.__name__, handler, cache=True) for handler in (fan_out, tally)),
+    jobmill.Kind("spend_at_once", spend_at_once),
     jobmill.Kind("recurse", recurse),
     jobmill.Kind("echo", echo),
     jobmill.Kind("주문", echo, input=Order),

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 import jobmill
+from tests.cost.checks import reaches
 from tests.http.serving import turn_reply
 from tests.support.mill import tickets
 from tests.support.provider import SUMMARY, completion, error
@@ -200,6 +201,26 @@ def test_a_follow_up_gets_what_is_left_of_the_budget(kinds):
     assert client.batch(batch.follow_up().id).status().budget_usd == pytest.approx(
         1 - spent, abs=1e-9
     )
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_jobs_calls_run_side_by_side_within_the_budget(kinds, jobs):
+    async def reply(call):
+        if len(kinds.provider.calls) > 12:  # The first go one by one, to show what a call costs.
+            await asyncio.to_thread(eventually, lambda: len(kinds.provider.calls) >= 20)
+        return completion(call, "Fine.", usage=(10, 100))
+
+    kinds.provider.reply = reply
+    client = kinds.client(price_input=0.001, price_output=1000.0)  # A call costs 10 cents.
+    batch = client.submit_many("spend_at_once", [{}] * jobs, budget=3.05)
+
+    assert reaches(batch, "paused").usage.cost_usd == pytest.approx(3)
+    assert len(kinds.provider.calls) == 30
+
+    batch.resume(budget=20)
+
+    assert batch.wait(60).counts.succeeded == jobs
+    assert len(kinds.provider.calls) == 40 * jobs
 
 
 def test_follow_ups_of_every_round_share_the_one_budget(kinds):

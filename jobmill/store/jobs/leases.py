@@ -149,15 +149,16 @@ class Ending:
 
 @dataclass(slots=True)
 class Reservation:
-    """A job's call on its batch's budget and its team's, in billionths of a dollar."""
+    """A job's call on its batch's budget and its team's, as `reserve.lua` takes it."""
 
     token: str
     batch: str
     index: str
     spent: int
+    held: list[int]
     most: int
-    overrun: int = 0
-    """If its last call cost more than the most, what to add to every later share."""
+    overrun: int
+    kept: int
 
 
 class _Fenced(Protocol):

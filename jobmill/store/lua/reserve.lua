@@ -3,8 +3,9 @@
 -- cost. A job's share replaces its earlier one, and its commit swaps the share for the real cost.
 -- Money is in billionths of a dollar.
 --
--- args: worker, and requests, each with token, batch, index, spent (by this job so far), most, and
---       overrun (what to add to every later share, since a call cost more than its own)
+-- args: worker, and requests, each with token, batch, index, spent (by this job so far), held
+--       (the most of each call that it has in flight), most, overrun (what to add to the most of
+--       every call, since one cost more) and kept (how many of its calls cost no more)
 -- returns: for each request, 'granted' | 'granted_late' (most of the team's budget is used)
 --          | 'wait' (calls in flight may leave enough) | 'exhausted' | 'team_exhausted' | 'stale'
 --@include budget
@@ -13,7 +14,7 @@ local SUMS = {'reserved_spent', 'reserved_pending', 'overrun_nanos', 'first_rese
 local FIRST_HEADROOM = 100
 local CAUTION_MS = 30000
 
--- Until some jobs have shown that the provider keeps to its limits, calls in flight may hold only a
+-- Until some calls have shown that the provider keeps to its limits, calls in flight may hold only a
 -- small part of the budget.
 local function headroom(first_reserved_at, ended)
   if now > first_reserved_at + CAUTION_MS then return 1 end
@@ -34,15 +35,17 @@ local function ask(request, unspent, ended, key, shares, holder)
   local since = sums.first_reserved_at > 0 and sums.first_reserved_at or now
   local old_spent, old_pending = string.match(redis.call('HGET', shares, holder) or '0 0', '(%d+) (%d+)')
   local spent = sums.reserved_spent - old_spent + request.spent
-  local pending = sums.reserved_pending - old_pending
   local left = unspent - spent
   local overrun = math.max(sums.overrun_nanos, request.overrun)
+  local held = 0
+  for _, amount in ipairs(request.held) do held = held + amount + overrun end
+  local pending = sums.reserved_pending - old_pending + held
   local most = request.most > 0 and request.most + overrun or 0
   local outcome = most == 0 and 'granted' or most > left and 'exhausted'
     or pending > 0 and (pending + most) * headroom(since, ended) > left and 'wait' or 'granted'
   return outcome, function(is_granted)
     local granted = is_granted and most or 0
-    redis.call('HSET', shares, holder, string.format('%.0f %.0f', request.spent, granted))
+    redis.call('HSET', shares, holder, string.format('%.0f %.0f', request.spent, held + granted))
     redis.call('HSET', key, 'reserved_spent', spent, 'reserved_pending', pending + granted,
       'overrun_nanos', overrun, 'first_reserved_at', since)
   end
@@ -57,7 +60,7 @@ local function reserve(request)
   end
   local batch = load_batch(request.batch)
   local key, own, team, hold_own, hold_team = budget_key(batch), 'granted', 'granted'
-  local ended = count_ended(key)
+  local ended = count_ended(key) + request.kept
   if batch.budget then
     local unspent = budget_left(batch)
     if unspent then

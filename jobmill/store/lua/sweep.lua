@@ -37,8 +37,7 @@ local function reap(batch, token, alone)
   for _, index in ipairs(redis.call('SMEMBERS', '$SLICE_JOBS' .. token)) do
     local crashes = tonumber(redis.call('HGET', '$CRASHES' .. batch.id, index) or 0)
     if index == alone or crashes < $CRASHES_BEFORE_ALONE then crashes = crashes + 1 end
-    stop_running(batch, index, true)
-    count_lost_usage(batch, index, token)
+    count_lost_usage(batch, index, token, stop_running(batch, index))
     if crashes >= $CRASHES_BEFORE_FAILING then
       end_job(batch, index, unreported(batch, index, 'failed', CRASHED, crashes))
     else

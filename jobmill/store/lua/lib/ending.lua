@@ -22,20 +22,19 @@ local function end_job(batch, index, ending)
   publish(batch, 'job.' .. status, job_id(batch, index), record)
 end
 
--- A running job has left its slice, however that came about. If its worker died, the call that it
--- had reserved may have been billed.
-local function stop_running(batch, index, has_died)
+-- A running job has left its slice, however that came about. Returns what it held of a budget.
+local function stop_running(batch, index)
   count(batch, 'running', -1)
-  local in_flight = has_team_holds() and release_team_hold(batch.id .. '.' .. index) or 0
+  local held = has_team_holds() and release_team_hold(batch.id .. '.' .. index) or 0
   local reserved = batch.budget and redis.call('HGET', '$RESERVED' .. batch.id, index)
   if reserved then
     local spent, pending = string.match(reserved, '(%d+) (%d+)')
     count_for_budget(batch, 'reserved_spent', 0 - spent)
     count_for_budget(batch, 'reserved_pending', 0 - pending)
-    in_flight = math.max(in_flight, tonumber(pending))
+    held = math.max(held, spent + pending)
     redis.call('HDEL', '$RESERVED' .. batch.id, index)
   end
-  if has_died and in_flight > 0 then count(batch, 'unsure_nanos', in_flight) end
+  return held
 end
 
 local function release_next_turn(batch)

@@ -64,7 +64,7 @@ local function has_team_holds()
   return has_holds
 end
 
--- Frees what a job or a remote batch holds. Returns the part that was for calls in flight.
+-- Frees what a job or a remote batch holds. Returns how much that was.
 local function release_team_hold(holder)
   local hold = has_team_holds() and redis.call('HGET', '$HOLDS', holder)
   if not hold then return 0 end
@@ -73,5 +73,5 @@ local function release_team_hold(holder)
   redis.call('HINCRBY', '$HELD', 'reserved_pending', 0 - pending)
   redis.call('HDEL', '$HOLDS', holder)
   if redis.call('EXISTS', '$HOLDS') == 0 then redis.call('DEL', '$HELD') end
-  return tonumber(pending)
+  return spent + pending
 end

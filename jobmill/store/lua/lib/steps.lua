@@ -28,12 +28,14 @@ local function timeline_of(batch, index, header)
   return '[' .. table.concat(entries, ',') .. ']'
 end
 
--- A commit reports its attempt's usage. For an attempt that died, this does.
-local function count_lost_usage(batch, index, token)
+-- A commit reports its attempt's usage. For an attempt that died, this does. Whatever more it
+-- held of a budget may have been billed too.
+local function count_lost_usage(batch, index, token, held)
   local header = read_step_header(batch, index)
-  if header and header.token == token then
-    for name, amount in pairs(header.usage) do count(batch, name, amount) end
-  end
+  local usage = header and header.token == token and header.usage or {}
+  for name, amount in pairs(usage) do count(batch, name, amount) end
+  local unsure = held - (usage.cost_nanos or 0) - (usage.unsure_nanos or 0)
+  if unsure > 0 then count(batch, 'unsure_nanos', unsure) end
 end
 
 -- A failed agent keeps its steps, so that a retry knows which tools have run.
