@@ -5,6 +5,8 @@ import signal
 import sys
 from typing import Any
 
+from jobmill.schemas import descriptions
+
 INTERRUPTED = 130
 
 
@@ -20,7 +22,8 @@ def main() -> None:
     if is_heeded := signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = _interrupt_again
-    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    descriptions.are_read = bool({"--help", "-h", "serve"}.intersection(sys.argv))
     try:
         from jobmill import cli
 

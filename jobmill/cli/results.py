@@ -19,7 +19,6 @@ from jobmill.files.output import check_output, write_results
 from jobmill.producers.backend import PARKED, Backend
 from jobmill.producers.handles import Batch, Job, raise_if_paused, view_of
 from jobmill.producers.inputs import ColumnSpool
-from jobmill.producers.pulls import await_writes
 from jobmill.producers.results import GetFailures, await_archive
 from jobmill.producers.submitting import SubmitRows
 from jobmill.schemas.kinds import resolved
@@ -172,6 +171,8 @@ def conclude(backend: Backend, status: BatchStatus) -> None:
 
 def await_the_rest(backend: Backend, status: BatchStatus) -> bool:
     """Wait for the archive and the jobs that it led to, and return whether none of those failed."""
+    from jobmill.producers.pulls import await_writes
+
     for notice in status.notices:
         say(notice)
     raise_if_paused(status, can_resume=backend.is_durable)

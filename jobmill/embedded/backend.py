@@ -18,12 +18,11 @@ from jobmill.errors import (
 from jobmill.handlers.offers import offer_of, unknown_kind
 from jobmill.handlers.targets import allowing
 from jobmill.kinds.catalog import BUILT_IN, LINK
-from jobmill.llm.batch_rows import require_batch_api
 from jobmill.llm.endpoint import prepare_model, resolve_endpoint, resolve_fallbacks
 from jobmill.producers.backend import NO_REDIS, PARKED, Backend, Notify
 from jobmill.schemas.records import Offer
 from jobmill.settings import Settings
-from jobmill.store import fleet, lasting, outbox, pairing, restoring
+from jobmill.store import fleet, lasting, outbox, pairing
 from jobmill.store.archive.layout import Archive
 from jobmill.store.connection import Store
 from jobmill.store.ids import is_single
@@ -124,6 +123,8 @@ class EmbeddedBackend(Backend):
 
     def completed(self, spec: BatchSpec) -> BatchSpec:
         if spec.provider_batch:
+            from jobmill.llm.batch_rows import require_batch_api
+
             require_batch_api(resolve_endpoint(self.settings))
             if not self.is_durable:
                 raise InputError(NO_REDIS)
@@ -159,6 +160,8 @@ class EmbeddedBackend(Backend):
         try:
             super()._require_whole(store)
         except RedisLostError:
+            from jobmill.store import restoring
+
             self.notify("Redis's files are missing. Restoring them from the archive.")
             for team in restoring.restore(store).teams:
                 for interrupted in team.interrupted:

@@ -43,6 +43,7 @@ from jobmill.files.vocabulary import (
     text_role,
     with_role,
 )
+from jobmill.schemas import descriptions
 
 Columns = Mapping[str, Sequence[Any]]
 """The first values of each column."""
@@ -57,7 +58,9 @@ _JIRA_KEY = re.compile(r"\w+-\d+")
 class ReadOptions(pydantic.BaseModel):
     """What a user can say about how files are read."""
 
-    model_config = pydantic.ConfigDict(validate_by_name=True, use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(
+        validate_by_name=True, use_attribute_docstrings=descriptions.are_read
+    )
 
     id_column: str | None = None
     """The column that holds each ticket's id."""

@@ -23,9 +23,7 @@ from typing import IO, Any
 import orjson
 
 from jobmill.errors import InputError, JobmillError
-from jobmill.files.dates import as_date
 from jobmill.files.notices import printable
-from jobmill.files.parquet import require_pyarrow
 from jobmill.files.record import CsvRow, Number, ResultRow, Typed, numbered
 from jobmill.files.sources import STDIN
 from jobmill.sizes import pages
@@ -41,6 +39,8 @@ def check_output(
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"{name} has no known extension. End it with {', '.join(suffixes)}.")
     if path.suffix.lower() == ".parquet":
+        from jobmill.files.parquet import require_pyarrow
+
         require_pyarrow(name)
     target = _real(path)
     for source in inputs:
@@ -332,13 +332,19 @@ def _as_short_number(text: str) -> Typed | None:
     return as_number(text) if "." in text or len(text) <= EXCEL_DIGITS else None
 
 
+def _as_date(text: str, *, day_first: bool) -> Typed | None:
+    from jobmill.files.dates import as_date
+
+    return as_date(text, day_first=day_first)
+
+
 def _as_iso_date(text: str) -> Typed | None:
-    return as_date(text, day_first=False) if _ISO_DATE.fullmatch(text) else None
+    return _as_date(text, day_first=False) if _ISO_DATE.fullmatch(text) else None
 
 
 KEPT_READERS: tuple[Reader, ...] = (
     _as_short_number,
-    *(partial(as_date, day_first=first) for first in (False, True)),
+    *(partial(_as_date, day_first=first) for first in (False, True)),
 )
 OUTPUT_READERS: tuple[Reader, ...] = (_as_iso_date,)
 """A job's values are JSON, which has numbers of its own but no dates."""

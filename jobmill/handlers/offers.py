@@ -13,7 +13,6 @@ from jobmill.schemas.kinds import Kind, resolved
 from jobmill.schemas.records import KindInfo, Offer
 from jobmill.schemas.sources import ANY_ADDRESS, listing
 from jobmill.settings import Settings
-from jobmill.sources.catalog import BUILT_IN_SOURCES
 from jobmill.sources.source import Source
 from jobmill.store.jobs.spec import route_for
 
@@ -33,6 +32,8 @@ def load_kinds(settings: Settings, wanted: Sequence[str] = ()) -> dict[str, Kind
 
 def load_sources(settings: Settings) -> dict[str, type[Source]]:
     """Those that these settings have credentials for, by their schemes."""
+    from jobmill.sources.catalog import BUILT_IN_SOURCES
+
     known = BUILT_IN_SOURCES | load_plugins(settings).sources
     return {scheme: source for scheme, source in known.items() if source.is_set_up(settings)}
 

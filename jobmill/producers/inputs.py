@@ -11,23 +11,25 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from jobmill.errors import InputError
-from jobmill.files.layout import FileLayout
 from jobmill.files.notices import printable, quoted
-from jobmill.files.reading import Reading
 from jobmill.files.record import header_key
 from jobmill.files.sources import STDIN, Readable
-from jobmill.files.tickets import ReadOptions
 from jobmill.handlers.inputs import AnInput, labelled
 from jobmill.producers.backend import Backend, Notify
 from jobmill.producers.handles import View
 from jobmill.schemas.sources import is_source
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.spec import BatchSpec
+
+if TYPE_CHECKING:  # The readers are slow to load, and most commands read no file.
+    from jobmill.files.layout import FileLayout
+    from jobmill.files.reading import Reading
+    from jobmill.files.tickets import ReadOptions
 
 SAMPLE_CHARACTERS = 20_000
 ADVICE = "Give the files that the batch was read from, unsorted and in the same order."
@@ -55,12 +57,14 @@ class Files:
     def rows(
         self,
         backend: Backend,
-        options: ReadOptions,
+        options: "ReadOptions",
         schema: Mapping[str, Any] | None = None,
         *,
         keep_first: bool = False,
     ) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each ticket with its columns or, with a `schema`, each row as a kind's input."""
+        from jobmill.files.reading import Reading
+
         self._reading = Reading(self.sources, options, schema, keep_first=keep_first)
         rows = self._reading.rows(backend.notify, self.layouts.append)
         for item, columns in backend.adapter.while_wanted(rows):
@@ -193,6 +197,9 @@ def rows_with_records(
     view: View, files: Sequence[Readable]
 ) -> Iterator[tuple[Any, dict[str, Any], dict[str, Any]]]:
     """Each row, its columns and its job's record. Only at the end is it sure that they belong."""
+    from jobmill.files.reading import Reading
+    from jobmill.files.tickets import ReadOptions
+
     store, batch, kind = view.backend.store, view.stored, view.kind
     if kind and kind.options and not (kind.encoder or batch.reading):
         raise InputError(f"--keep-columns is for `summarize` and `submit`, not `{batch.kind}`.")

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from jobmill.errors import InputError
 from jobmill.producers.backend import Backend, Face, Notify
+from jobmill.schemas import descriptions
 from jobmill.schemas.callers import Role
 from jobmill.sizes import PAGE_BYTES
 
@@ -92,7 +93,7 @@ class Operation(BaseModel):
 
     model_config = ConfigDict(
         extra="forbid",
-        use_attribute_docstrings=True,
+        use_attribute_docstrings=descriptions.are_read,
         arbitrary_types_allowed=True,
         validate_by_name=True,
         defer_build=True,

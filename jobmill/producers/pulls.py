@@ -5,10 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobmill.errors import ForbiddenError, InputError, JobmillError, UnavailableError
-from jobmill.files.tickets import ReadOptions
 from jobmill.producers.backend import Backend
 from jobmill.producers.inputs import Files
 from jobmill.schemas.sources import Feed, Pulled, may_use, scheme_of
@@ -20,6 +19,9 @@ from jobmill.store.feeds import WRITTEN, StoredFeed
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.spec import BatchSpec
 from jobmill.waiting import polls
+
+if TYPE_CHECKING:
+    from jobmill.files.tickets import ReadOptions
 
 SAMPLE = 32
 HTTP_WAIT_SECONDS = 60
@@ -46,7 +48,7 @@ class Pull(Files):
     def rows(
         self,
         backend: Backend,
-        options: ReadOptions,
+        options: "ReadOptions",
         schema: Mapping[str, Any] | None = None,
         *,
         keep_first: bool = False,
@@ -55,7 +57,7 @@ class Pull(Files):
             raise InputError(
                 "A source gives whole tickets, so drop --group-by, --reply-column and --id-column."
             )
-        shaping = set(ReadOptions.model_fields) - {"metadata_columns"}
+        shaping = set(type(options).model_fields) - {"metadata_columns"}
         reading = options.model_dump(mode="json", include=shaping, exclude_defaults=True)
         feed = self._ask(backend, self.plan.model_copy(update={"reading": reading}))
         count = backend.store.redis.hlen(feed.owed)

@@ -22,6 +22,7 @@ from jobmill.index.keeping import Index
 from jobmill.producers.backend import Backend
 from jobmill.producers.handles import known_kinds
 from jobmill.producers.operation import Cursor, Download, Flag, Http, Only, Operation, Page
+from jobmill.schemas import descriptions
 from jobmill.schemas.callers import Role
 from jobmill.schemas.kinds import how_to_install
 from jobmill.schemas.metadata import as_conditions
@@ -69,7 +70,7 @@ def _pairs(given: Any) -> list[str]:
 class Narrowed(BaseModel):
     """The filters of a search, and of a question."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     series: Annotated[Text | None, Flag("NAME")] = None
     """Only the tickets that this series has counted, each once."""

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainVal
 
 from jobmill.errors import InputError
 from jobmill.files.sources import STDIN
-from jobmill.files.tickets import ReadOptions
 from jobmill.handlers.inputs import (
     Encoder,
     KindEncoder,
@@ -240,6 +239,8 @@ class SubmitRows(Submit):
         self, backend: Backend, encoder: Encoder[Any], inputs: Any, place: str
     ) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each input as the encoder has read it, with its columns if it is from a file."""
+        from jobmill.files.tickets import ReadOptions
+
         options = ReadOptions.model_validate(dict(self))
         if not isinstance(inputs, Files):
             if given := options.model_dump(exclude_defaults=True, by_alias=True):

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, ConfigDict
 
+from jobmill.schemas import descriptions
+
 MAX_REASON_CHARACTERS = 2000
 
 Cause = Literal["needs_approval", "in_doubt", "failed_before", "similar_call"]
@@ -15,7 +17,7 @@ ApprovalStatus = Literal["pending", "approved", "denied", "expired", "cancelled"
 class Approval(BaseModel):
     """A tool call that runs, with exactly these arguments, only if a person approves."""
 
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=descriptions.are_read)
 
     id: str
     tool: str

@@ -8,6 +8,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from jobmill.errors import InputError
+from jobmill.schemas import descriptions
 from jobmill.schemas.metadata import as_conditions
 from jobmill.schemas.sessions import session_key
 from jobmill.schemas.text import normal_form
@@ -18,7 +19,7 @@ Where = Mapping[str, Any] | Iterable[str]
 class Erasure(BaseModel):
     """What an erasure covers, or would cover."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     id: str | None = None
     """That of its event. None for a preview, and if nothing matched."""
@@ -44,7 +45,7 @@ class Erasure(BaseModel):
 class ErasedJobs(BaseModel):
     """Which jobs were erased. It doesn't say whose they were."""
 
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=descriptions.are_read)
 
     id: str
     job_ids: list[str]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, ConfigDict
 
+from jobmill.schemas import descriptions
 from jobmill.schemas.values import plain, shorten
 
 SHOWN_CHARACTERS = 2000
@@ -180,7 +181,7 @@ def tools_that_ran(timeline: list[Entry]) -> list[Entry]:
 class TimelineEntry(BaseModel):
     """Each type adds fields of its own. A time is null if it is still to come, or wasn't kept."""
 
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=descriptions.are_read)
 
     type: Literal["submission", "wait", "attempt", "model_call", "tool_call", "approval", "commit"]
     status: str
@@ -191,7 +192,7 @@ class TimelineEntry(BaseModel):
 
 
 class Timeline(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     id: str
     kind: str

@@ -1,5 +1,6 @@
 """Workers in processes of their own. Each lives while its parent holds its standard input open."""
 
+import gc
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ from typing import Any
 
 from jobmill.errors import InputError, JobmillError
 from jobmill.logs import configure_logs, log
+from jobmill.schemas import descriptions
 from jobmill.settings import Settings
 from jobmill.waiting import backoff
 
@@ -44,6 +46,8 @@ def _run(**arguments: Any) -> None:
         worker.stop(GRACE_SECONDS)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    descriptions.are_read = False
     from jobmill.workers.worker import Worker
 
     try:

@@ -42,7 +42,7 @@ class SharedCall(Generic[Request, Answer]):
         self._sender = None
 
     async def _gather(self, last_sent: int) -> None:
-        if not self._waiting and last_sent < MANY_REQUESTS:
+        if len(self._waiting) <= 1 and last_sent < MANY_REQUESTS:
             return
         for _ in range(self._most_waits):
             if (before := len(self._waiting)) >= MOST_REQUESTS:

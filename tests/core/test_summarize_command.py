@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -169,6 +170,14 @@ def test_two_workers_share_a_real_export(mill):
         assert [row["id"] for row in rows] == [row["Ticket ID"] for row in csv.DictReader(file)]
     mill.assert_exactly_once(rows[0]["batch_id"], 3221)
     eventually(lambda: all(mill.advert(worker).counters.get("jobs") for worker in workers))
+
+
+def test_a_command_loads_only_what_it_needs_and_its_help_describes_its_options(running):
+    loaded = running.run("status", env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
+
+    assert "jobmill.store.connection" in loaded
+    assert not re.findall(r"jobmill\.(?:files\.layout|llm\.replies|sources\.jira)|aiohttp", loaded)
+    assert "Default: normal." in running.run("summarize", "--help").stdout
 
 
 def test_producers_and_help_stay_light(running):

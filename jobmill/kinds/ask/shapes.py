@@ -9,9 +9,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from jobmill.schemas import descriptions
+
 
 class _Documented(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
 
 class Asked(BaseModel):

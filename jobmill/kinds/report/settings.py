@@ -15,6 +15,7 @@ from jobmill.kinds.report.report import ReportOptions, Unit
 from jobmill.kinds.summarize.fields import Field, read_fields
 from jobmill.llm.languages import language_name
 from jobmill.producers.operation import Flag
+from jobmill.schemas import descriptions
 
 MAX_BY_COLUMNS = 10
 
@@ -42,7 +43,7 @@ REDATE = {"date_column", "date_order", "date_language", "timezone"}
 class ReportSettings(BaseModel):
     """The options of a report, beyond those of a summary, that its series remembers."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     date_column: str | None = None
     """The column that says when a ticket was opened."""

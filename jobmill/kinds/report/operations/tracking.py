@@ -11,12 +11,13 @@ from jobmill.kinds.report.operations.lookup import authorize, called, read_serie
 from jobmill.kinds.report.tracked import ASKING_KIND, MOST_TRACKED, Question, Tracked, Verdicts
 from jobmill.producers.backend import Backend
 from jobmill.producers.operation import Operation
+from jobmill.schemas import descriptions
 from jobmill.schemas.callers import Role
 from jobmill.store.jobs import batches
 
 
 class TrackedQuestion(Question):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     id: str
     read: int
