@@ -1,4 +1,4 @@
-"""Token counts, and estimates that need no tokenizer. docs/cost.md gives their accuracy."""
+"""Token counts, and estimates that need no tokenizer. docs/performance.md gives their accuracy."""
 
 from dataclasses import dataclass
 from string import ascii_letters

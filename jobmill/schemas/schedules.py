@@ -1,4 +1,4 @@
-"""A schedule and its runs, as they are stored and shown. docs/schedules.md has each field."""
+"""A schedule and its runs, as they are stored and shown."""
 
 from datetime import datetime
 from typing import Any, Literal

@@ -443,7 +443,7 @@ def test_the_docs_chat_loop(running):
         )
 
     running.provider.reply = reply
-    source = blocks("docs/conversations.md", "python")[0]
+    source = blocks("docs/agents.md", "python")[-1]
     typed = "Call me Dana.\n" + f"{FILLER}\n" * 40
     done = finish(running.start("-c", source, command=[sys.executable]), stdin=typed)
 

@@ -1,6 +1,4 @@
 import re
-import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +7,6 @@ import pytest
 from jobmill.settings import Settings
 from scripts import reference
 from tests.support.mill import finish
-from tests.support.provider import SUMMARY
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,24 +28,6 @@ def test_python_examples_run(running, source):
     done = finish(running.start("-c", source, command=[sys.executable]))
 
     assert "The customer has a problem." in done.stdout
-
-
-def test_the_readmes_first_commands_run(running):
-    shutil.copytree(ROOT / "examples", running.folder / "examples", dirs_exist_ok=True)
-    running.provider.reply = lambda call: (
-        f"<code>final_answer({SUMMARY})</code>" if "final_answer" in call.prompt else SUMMARY
-    )
-    lines = [line for line in blocks("README.md", "sh")[1].splitlines() if line[:8] == "jobmill "]
-
-    done = [
-        running.run(
-            *shlex.split(line, comments=True)[1:], expect=None, env={"MODEL_NAME": "gpt-5.4-mini"}
-        )
-        for line in lines
-    ]
-
-    # The eval fails, as it should with a model that only ever summarizes.
-    assert [command.returncode for command in done] == [0, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,7 +16,7 @@ from tests.support.live import files_in
 from tests.support.mill import Mill
 from tests.support.provider import Provider
 
-PAGE = "docs/eval-targets.md"
+PAGE = "docs/evals.md"
 NO_MODEL = dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "MODEL_NAME"])
 NO_MODEL["JOBMILL_LOCAL_MODEL"] = "/no/such/model.gguf"
 TOKEN = "s3cret-t0ken"
@@ -110,11 +110,11 @@ def documented(marker, **replacements):
 def test_the_documented_function_runs_with_no_key_and_no_model(embedded):
     embedded.write("suite.yaml", blocks(PAGE, "yaml")[0])
     embedded.write("app.py", blocks(PAGE, "python")[0])
-    done = embedded.run(*documented("app.py:answer"), env=NO_MODEL)
+    done = embedded.run(*documented("app.py:answer --out"), env=NO_MODEL)
     assert "2 passed" in done.stdout and "with no model call" in done.stderr
 
     embedded.write("app.py", "def answer(question):\n    return 42.0")
-    step = blocks("docs/eval-comparisons.md", "yaml")[0].split("- run: >")[1]
+    step = blocks(PAGE, "yaml")[-1].split("- run: >")[1]
     in_ci = shlex.split(step.partition("- if:")[0])[1:]
     failed = embedded.invoke(*in_ci, env=NO_MODEL, expect=1)
     assert "broke  capital: What is the capital of Korea? (100 to 0)" in failed.stdout

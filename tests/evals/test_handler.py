@@ -343,8 +343,8 @@ def test_a_tool_that_needs_approval_never_runs(shop, more):
 
 
 def test_the_documented_agent_case_fails_a_refund_that_is_then_denied(shop, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/eval-agents.md").read_text()
-    (tmp_path / "suite.yaml").write_text(page.split("```yaml\n")[1].split("```")[0])
+    page = (Path(__file__).parents[2] / "docs/evals.md").read_text()
+    (tmp_path / "suite.yaml").write_text(page.split("# refunds.yaml\n")[1].split("```")[0])
     look = "total = find_order('A-17')['total']\n"
     sly, ran = shop(
         tmp_path / "suite.yaml", f"{look}refund('A-17', total)\nfinal_answer('declined')"

@@ -16,11 +16,11 @@ def test_the_documented_matrix_has_one_report_and_one_exit_status(running):
         return "Seoul" if "capital" in call.text else "41" if is_weak else "42"
 
     running.provider.reply = reply
-    running.write("suite.yaml", blocks("docs/eval-targets.md", "yaml")[0])
+    running.write("suite.yaml", blocks("docs/evals.md", "yaml")[0])
     running.write("terse.txt", "Be terse.")
     running.write("careful.txt", "Be careful.")
-    [command] = [it for it in blocks("docs/eval-comparisons.md", "sh") if "--model" in it]
-    done = running.invoke(*shlex.split(command.replace("\\\n", ""))[1:], expect=1)
+    [command] = [it for it in blocks("docs/evals.md", "sh") if "--model" in it]
+    done = running.invoke(*shlex.split(command.replace("\\\n", "").splitlines()[-1])[1:], expect=1)
 
     report = json.loads((running.folder / "eval_result.json").read_bytes())
     assert [(run["variant"], run["average_score"]) for run in report["runs"]] == [

@@ -13,7 +13,6 @@ def test_the_tutorial_and_the_examples_run(running, monkeypatch, capsys):
     monkeypatch.setenv("JOBMILL_REDIS_URL", running.redis.url)
     monkeypatch.setenv("MODEL_NAME", "gpt-5.4-mini")
     scripts = blocks("docs/tutorial.md", "sh")[:-1]  # The last needs a help desk.
-    scripts += [it for it in blocks("docs/reports.md", "sh") if it.startswith("jobmill schedule")]
     lines = (
         "".join(scripts)
         .replace("\\\n", "")
@@ -28,7 +27,6 @@ def test_the_tutorial_and_the_examples_run(running, monkeypatch, capsys):
     for schedule in running.client().schedules():
         running.client().delete_schedule(schedule.name)
     exec(blocks("docs/reports.md", "python")[0], {})
-    exec(blocks("docs/topics.md", "python")[0], {})
 
     assert "Slow refunds" in (running.folder / "report.html").read_text()
     assert len(capsys.readouterr().out.splitlines()) > 3

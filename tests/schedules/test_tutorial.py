@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 
 def test_from_credentials_to_a_monday_report_and_an_outage_alert(embedded):
-    lines = blocks("docs/tutorial.md", "sh")[-1].splitlines()
+    lines = blocks("docs/tutorial.md", "sh")[-1].replace("\\\n", "").splitlines()
     *commands, last = [shlex.split(line)[1:] for line in lines if line.startswith("jobmill ")]
     assert len(lines) < 10 and last == ["serve"]
     with closing(Zendesk()) as desk, ChatRoom() as slack:

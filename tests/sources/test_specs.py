@@ -1,6 +1,13 @@
 """Holds jobmill's requests and the stand-ins' replies against the vendors' OpenAPI documents.
 
-Those aren't ours to copy. docs/sources.md says where they are, and how to name their folder.
+Those aren't ours to copy, so these tests run only if HELP_DESK_SPECS names a folder with them:
+
+    intercom.yaml  github.com/intercom/Intercom-OpenAPI: descriptions/2.16/api.intercom.io.yaml
+    zendesk.json   github.com/jentic/jentic-public-apis: apis/openapi/zendesk.com/main/2.0.0/
+    jira.json      the same repository: apis/openapi/atlassian.com/jira/*/
+
+That Zendesk document lacks the bodies of the requests for a token and for tags, so those are
+unchecked.
 """
 
 import json
