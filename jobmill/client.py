@@ -15,18 +15,22 @@ from jobmill.producers.calls import Async, call, later
 from jobmill.producers.erasure import Erase
 from jobmill.producers.events import Subscribe
 from jobmill.producers.handles import AsyncBatch, AsyncJob
+from jobmill.producers.messages import ListChannels, ListMessages
 from jobmill.producers.questions import ExportTables, Search, Sql
 from jobmill.producers.restoring import Restore
 from jobmill.producers.schedules import (
     AddSchedule,
+    ChangeSchedule,
     DeleteSchedule,
     GetSchedule,
     ListSchedules,
     PauseSchedule,
+    PreviewSchedule,
     ResumeSchedule,
     RunSchedule,
 )
 from jobmill.producers.sessions import DeleteSession, GetSession, ImportSession, ListSessions
+from jobmill.producers.sources import ListSources
 from jobmill.producers.submitting import SubmitJob, SubmitMany
 from jobmill.producers.teams import ListTeams, SetTeam
 from jobmill.settings import Settings
@@ -90,6 +94,11 @@ class Client(KindCalls):
     pause_schedule = call(PauseSchedule)
     resume_schedule = call(ResumeSchedule)
     delete_schedule = call(DeleteSchedule)
+    change_schedule = call(ChangeSchedule)
+    preview_schedule = call(PreviewSchedule)
+    sources = call(ListSources)
+    channels = call(ListChannels)
+    messages = call(ListMessages)
     teams = call(ListTeams)
     set_team = call(SetTeam)
     restore = call(Restore)
@@ -131,6 +140,11 @@ class AsyncClient(AsyncKindCalls, Async):
     pause_schedule = later(Client.pause_schedule)
     resume_schedule = later(Client.resume_schedule)
     delete_schedule = later(Client.delete_schedule)
+    change_schedule = later(Client.change_schedule)
+    preview_schedule = later(Client.preview_schedule)
+    sources = later(Client.sources)
+    channels = later(Client.channels)
+    messages = later(Client.messages)
     teams = later(Client.teams)
     set_team = later(Client.set_team)
     restore = later(Client.restore)

@@ -115,6 +115,15 @@ def _outcome(run: ScheduleRun) -> str:
     return f"{run.state}. {', '.join(run.batch_ids)}: {new}, {dollars(run.cost_usd)}."
 
 
+@takes(schedules.PreviewSchedule, "times")
+def _times(backend: Backend, request: schedules.PreviewSchedule, as_json: bool) -> None:
+    found = request.perform(backend)
+    if as_json:
+        show_json(found.model_dump(mode="json"))
+    else:
+        show("\n".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in found.times))
+
+
 def _steer(backend: Backend, request: Any, as_json: bool) -> None:
     _show(request.perform(backend), as_json)
 
@@ -147,6 +156,8 @@ schedule = click.Group(
         _add,
         _list,
         _run,
+        takes(schedules.ChangeSchedule, "set")(_steer),
+        _times,
         takes(schedules.PauseSchedule, "pause")(_steer),
         takes(schedules.ResumeSchedule, "resume")(_steer),
         _delete,

@@ -11,7 +11,7 @@ from jobmill.handlers.plugins import load_plugins
 from jobmill.kinds.catalog import BUILT_IN, LINK
 from jobmill.schemas.kinds import Kind, resolved
 from jobmill.schemas.records import KindInfo, Offer
-from jobmill.schemas.sources import ANY_ADDRESS, listing
+from jobmill.schemas.sources import ANY_ADDRESS, has_password
 from jobmill.settings import Settings
 from jobmill.sources.source import Source
 from jobmill.store.jobs.spec import route_for
@@ -41,7 +41,8 @@ def load_sources(settings: Settings) -> dict[str, type[Source]]:
 def listed_sources(settings: Settings) -> list[str]:
     """With no list, only addresses that can't send the credentials to a host of their choosing."""
     fixed = (name for name, it in load_sources(settings).items() if it.has_fixed_host(settings))
-    return list(map(listing, settings.sources or (f"{name}://{ANY_ADDRESS}" for name in fixed)))
+    entries = settings.sources or (f"{name}://{ANY_ADDRESS}" for name in fixed)
+    return [entry for entry in entries if not has_password(entry)]  # These go to Redis.
 
 
 def offer_of(settings: Settings, wanted: Sequence[str] = ()) -> Offer:

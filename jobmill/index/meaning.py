@@ -55,7 +55,7 @@ def by_meaning(scope: Scope, text: str, seconds: float) -> Matches:
     parts = np.array_split(rows, len(rows) // COMPARED_AT_ONCE + 1)
     best = np.concatenate(list(map(nearest, parts)))
     ranked = nearest(best).tolist() if len(best) else []
-    return Matches(ranked, scope.days_of(ranked))
+    return Matches(ranked, Counter(scope.days_of(ranked)))
 
 
 def make_the_rest(copy: Copy, seconds: float) -> None:

@@ -80,13 +80,13 @@ class Scope:
         query = f"SELECT {columns} FROM {joined} WHERE {' AND '.join(tests) or 1} {ending}"
         return self.copy.db.execute(query, self._values | {"match": match})
 
-    def days_of(self, rows: Sequence[int]) -> Counter[int]:
+    def days_of(self, rows: Sequence[int]) -> list[int]:
         found = self.copy.db.execute(
             f"SELECT {self.day} FROM json_each(?) CROSS JOIN results r ON r.n = value "
             "LEFT JOIN tickets t ON t.series = ? AND t.job = r.job",
             [orjson.dumps(rows).decode(), self.series],
         )
-        return Counter(day for (day,) in found)
+        return [day for (day,) in found]
 
     def records(self, rows: Sequence[int]) -> Iterator[Record]:
         """In this order. In a series each has its date and its topic there."""

@@ -18,7 +18,7 @@ from jobmill.producers.backend import NO_REDIS, Backend
 from jobmill.producers.operation import Flag, Operation
 from jobmill.producers.pulls import Pull, held_writes
 from jobmill.schemas.callers import DEFAULT_TEAM
-from jobmill.schemas.sources import is_source
+from jobmill.schemas.sources import addresses_of
 from jobmill.schemas.values import plural
 from jobmill.settings import Settings
 from jobmill.store import feeds, fleet, memory, pairing
@@ -187,9 +187,7 @@ def _check_archive(backend: Backend) -> Finding:
 
 def _check_sources(backend: Backend, named: Sequence[str]) -> Iterator[Finding]:
     used = [feed for feed in feeds.all_feeds(backend.store) if feed.is_in_use()]
-    start = "" if (team := backend.store.team) == DEFAULT_TEAM else f"{team}/"
-    entries = (it.removeprefix(start) for it in backend.settings.sources if it.startswith(start))
-    listed = list(filter(is_source, entries))
+    listed = addresses_of(backend.store.team, backend.settings.sources)
     for address in dict.fromkeys([*named, *listed, *(feed.plan.address for feed in used)]):
         own = [feed for feed in used if feed.plan.address == address]
         quiet, notices = backend.acting_for(backend.caller, backend.adapter), list[str]()

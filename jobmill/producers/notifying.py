@@ -100,9 +100,9 @@ def deliver(backend: Backend, letter_id: str, urls: Sequence[str]) -> None:
             return
         cause = None
         try:
-            message = _message(backend, letter)
+            message = worded(backend, letter)
             if message is None or _send(store, letter, message, urls):
-                outbox.close(store, letter)
+                outbox.close(store, letter, was_sent=message is not None)
                 return
         except NotFinishedError:
             return
@@ -116,7 +116,7 @@ def deliver(backend: Backend, letter_id: str, urls: Sequence[str]) -> None:
         outbox.note(store, letter)
 
 
-def _message(backend: Backend, letter: outbox.Letter) -> channels.Message | None:
+def worded(backend: Backend, letter: outbox.Letter) -> channels.Message | None:
     if letter.job_id is None:
         return channels.Message(letter.title, letter.body)
     try:
@@ -160,9 +160,14 @@ def offered(backend: Backend) -> set[str] | None:
     return {name.removeprefix(start) for name in names if name.startswith(start)}
 
 
+def named_channels(names: Iterable[str]) -> list[str]:
+    """Without those that only stand for a URL."""
+    return sorted(name for name in names if not name.startswith("url-"))
+
+
 def _listed(backend: Backend, name: str) -> str:
     if (names := offered(backend)) is not None and name not in names:
-        listed = ", ".join(sorted(it for it in names if not it.startswith("url-"))) or "none"
+        listed = ", ".join(named_channels(names)) or "none"
         # The name isn't repeated, since it may be a token that has lost its scheme.
         raise InputError(
             f"The workers have no channel of the name that --notify gives. They have: {listed}. "

@@ -1,16 +1,16 @@
 """A source where files would stand: a worker reads its changes, and they become a batch's rows."""
 
-import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from jobmill.errors import ForbiddenError, InputError, JobmillError, UnavailableError
 from jobmill.producers.backend import Backend
 from jobmill.producers.inputs import Files
-from jobmill.schemas.sources import Feed, Pulled, may_use, scheme_of
+from jobmill.schemas.records import Offer
+from jobmill.schemas.sources import Feed, Pulled, has_password, may_use, scheme_of
 from jobmill.schemas.tickets import Ticket
 from jobmill.schemas.values import plural
 from jobmill.sources.catalog import BUILT_IN_SOURCES
@@ -28,6 +28,12 @@ HTTP_WAIT_SECONDS = 60
 LINE_SECONDS = 10
 NO_WORKER_SECONDS = 60
 
+Access = Literal["ready", "no_worker", "no_credentials", "not_listed"]
+
+
+class StillReading(UnavailableError):
+    code = "still_reading"
+
 
 class Pull(Files):
     """Its operation sets `plan` before the rows are read."""
@@ -36,7 +42,7 @@ class Pull(Files):
         super().__init__([address])
         if scheme := BUILT_IN_SOURCES.get(scheme_of(address)):
             scheme.parts_of(address)
-        if re.search("://[^/]*:[^/]*@", address):
+        if has_password(address):
             raise InputError("A source's address is stored, so it may hold no password.")
         self.plan = Feed(address=address)
         self.starts_over, self.needs_model = False, True
@@ -90,13 +96,14 @@ class Pull(Files):
         is_run = plan.sample is None and not backend.adapter.detaches
         backend.start_worker(needs_model=is_run and self.needs_model)
         feed = self._feed = StoredFeed.of(backend.store, plan)
+        is_request = backend.adapter.face == "http" and not backend.adapter.is_scheduled
         asked, started = feed.ask(starts_over=self.starts_over), time.monotonic()
         for is_time_to_say in backend.adapter.while_wanted(_attending(backend, address)):
             if isinstance(found := feed.outcome(asked), Pulled):
                 break
             progress = f"Reading {address}, within its rate limit{found and f': {found}'}."
-            if backend.adapter.face == "http" and time.monotonic() > started + HTTP_WAIT_SECONDS:
-                raise UnavailableError(f"{progress} The workers go on. Ask again.")
+            if is_request and time.monotonic() > started + HTTP_WAIT_SECONDS:
+                raise StillReading(f"{progress} The workers go on. Ask again.")
             if is_time_to_say:
                 backend.adapter.narrate(progress)
         assert isinstance(found, Pulled)
@@ -116,18 +123,25 @@ class Pull(Files):
         return feed
 
 
+def access_to(backend: Backend, offers: Sequence[Offer], address: str) -> Access:
+    caller = backend.caller
+    is_trusted = backend.adapter.face != "http" and caller.name is None
+    able = [offer for offer in offers if scheme_of(address) in offer.sources]
+    if any(may_use(it.listed_sources, caller.team, address, is_trusted=is_trusted) for it in able):
+        return "ready"
+    return "not_listed" if able else "no_credentials" if offers else "no_worker"
+
+
 def check_source(backend: Backend, address: str) -> None:
     """Raise unless a worker has credentials for it, and lets this caller use them."""
-    scheme, caller, offers = scheme_of(address), backend.caller, backend.offers()
-    is_trusted = backend.adapter.face != "http" and caller.name is None
-    able = [offer for offer in offers if scheme in offer.sources]
-    if any(may_use(it.listed_sources, caller.team, address, is_trusted=is_trusted) for it in able):
+    scheme, access = scheme_of(address), access_to(backend, backend.offers(), address)
+    if access == "ready":
         return
-    if not offers:
+    if access == "no_worker":
         raise UnavailableError(
             "No worker is alive, and only workers read a source. Start one with `jobmill worker`."
         )
-    if able:
+    if access == "not_listed":
         raise ForbiddenError(
             "This source isn't in the workers' JOBMILL_SOURCES, so they won't give it their "
             "credentials. Add its address there, and restart them."

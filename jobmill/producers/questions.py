@@ -117,6 +117,7 @@ class Found(Page):
     period: Literal["day", "week", "month"]
     counts: list[PeriodCount] = Field(description="Of all matches, for each period that has any.")
     results: list[Result]
+    days: list[datetime.date | None] = Field(description="The day of each of these results.")
     behind: Behind
 
 
@@ -146,11 +147,13 @@ class Search(Narrowed, _Question):
             is_http = backend.adapter.face == "http"
             page = first_page(records, 1000, json_size) if is_http else list(records)
             end, (period, counts) = self.cursor + len(page), _over_time(matches.days)
+            days = scope.days_of(rows[: len(page)])
             return Found(
                 total=len(matches.rows),
                 period=period,
                 counts=counts,
                 results=list(map(Result.model_validate, page)),
+                days=[datetime.date.fromordinal(day) if day else None for day in days],
                 next_cursor=end if end < len(matches.rows) else None,
                 behind=copy.behind,
             )

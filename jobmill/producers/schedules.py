@@ -5,10 +5,12 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -36,6 +38,7 @@ from jobmill.waiting import polls
 MOST_SCHEDULES = 1000
 MOST_OPTIONS_BYTES = 250_000
 NO_WORKER_SECONDS = 2
+TIMES_SHOWN = 5
 
 
 def _as_name(name: str) -> str:
@@ -58,6 +61,10 @@ class _OnSchedule(Operation):
         return schedule
 
 
+Cron = Annotated[str, Field(max_length=200), Flag("EXPR")]
+MonthlyBudget = Annotated[float | None, AfterValidator(check_budget), Flag("USD")]
+
+
 class AddSchedule(_OnSchedule):
     """Have the workers run a command at set times, with your role and in your team.
 
@@ -72,13 +79,13 @@ class AddSchedule(_OnSchedule):
         default={}, examples=[{"cases": [{"q": "2+2?", "a": "4"}]}]
     )
     """The command's: the arguments of its Python call or, over HTTP, the body of its route."""
-    cron: Annotated[str, Field(max_length=200), Flag("EXPR")] = Field(examples=["0 9 * * MON"])
+    cron: Cron = Field(examples=["0 9 * * MON"])
     """Minute, hour, day, month and weekday, such as '0 9 * * MON'."""
     timezone: Annotated[str, Flag("ZONE")] = "UTC"
     """The cron expression's, such as Asia/Seoul. Default: UTC."""
     notify: Channels = ()
     """Whom to tell if a run fails or the input goes quiet. Default: whom the command notifies."""
-    monthly_budget: Annotated[float | None, AfterValidator(check_budget), Flag("USD")] = None
+    monthly_budget: MonthlyBudget = None
     """For all its runs in a calendar month. Default: 100, if the model has a price."""
     quiet_hours: float | None = Field(default=None, gt=0, le=1e6)
     """Tell when nothing new has come for so long. Default: 6 to 72, by the input's past."""
@@ -86,11 +93,9 @@ class AddSchedule(_OnSchedule):
     """Change the schedule that has this name. It keeps its runs and what it has spent."""
 
     def run(self, backend: Backend) -> Schedule:
-        zone_named(self.timezone)
-        first = scheduling.next_time(self.cron, self.timezone, scheduling.now(backend.store))
+        first = _first_time(backend, self.cron, self.timezone)
         arguments, caller = self._storable(backend), backend.caller
-        if self.monthly_budget and not scheduling.is_priced(backend, arguments):
-            backend.price_for(scheduling.model_of(backend, arguments), self.monthly_budget)
+        _check_price(backend, arguments, self.monthly_budget)
         notify = channel_names(backend, self.notify) or arguments.get("notify")
         settings = ScheduleSettings(
             name=self.name,
@@ -169,6 +174,16 @@ class AddSchedule(_OnSchedule):
         return stored
 
 
+def _first_time(backend: Backend, cron: str, timezone: str) -> datetime:
+    zone_named(timezone)
+    return scheduling.next_time(cron, timezone, scheduling.now(backend.store))
+
+
+def _check_price(backend: Backend, arguments: Mapping[str, Any], budget: float | None) -> None:
+    if budget and not scheduling.is_priced(backend, arguments):
+        backend.price_for(scheduling.model_of(backend, arguments), budget)
+
+
 def _lasting(value: Any, field: FieldInfo) -> Any:
     """The same value to a worker, which runs later and in another folder."""
     if isinstance(value, Files):
@@ -189,6 +204,65 @@ def _place(source: str) -> str:
         what = "standard input" if source == STDIN else f"{source}, which is no file or folder"
         raise InputError(f"A schedule can't read {what}. Name a file, a folder or a source.")
     return str(path.absolute())  # A link isn't resolved, as it may lead to the latest export.
+
+
+class ChangeSchedule(_OnSchedule):
+    """Change when a schedule runs, whom it tells, or its budget. What isn't given stays."""
+
+    route = "POST /schedules/{name}"
+
+    cron: Annotated[str | None, Field(max_length=200), Flag("EXPR")] = None
+    """Minute, hour, day, month and weekday."""
+    timezone: Annotated[str | None, Flag("ZONE")] = None
+    """The cron expression's."""
+    notify: Channels = ()
+    """Whom to tell if a run fails or the input goes quiet."""
+    send_to: Channels = ()
+    """Whom its command notifies, as of each report."""
+    monthly_budget: MonthlyBudget = None
+    """For all its runs in a calendar month."""
+
+    def run(self, backend: Backend) -> Schedule:
+        def change(schedule: Schedule) -> None:
+            self.owned(backend, schedule)
+            when = self.cron or schedule.cron, self.timezone or schedule.timezone
+            if when != (schedule.cron, schedule.timezone):
+                first = _first_time(backend, *when)
+                schedule.cron, schedule.timezone = when
+                schedule.next_run = schedule.next_run and first
+            _check_price(backend, schedule.arguments, self.monthly_budget)
+            schedule.monthly_budget_usd = self.monthly_budget or schedule.monthly_budget_usd
+            if "notify" in self.model_fields_set:
+                schedule.notify = channel_names(backend, self.notify)
+            if "send_to" in self.model_fields_set:
+                operation = scheduling.operation_named(backend, schedule.command)
+                if "notify" not in operation.model_fields:
+                    raise InputError(f"{schedule.command} has nothing to send to a channel.")
+                schedule.arguments["notify"] = channel_names(backend, self.send_to)
+
+        return schedules.change(backend.store, self.name, change)
+
+
+class ScheduleTimes(BaseModel):
+    times: list[datetime]
+
+
+class PreviewSchedule(Operation):
+    """The next five times at which a schedule with this expression would run."""
+
+    role = Role.READ
+    route = "GET /schedule-times"
+
+    cron: Cron = Field(examples=["0 9 * * MON"])
+    """Minute, hour, day, month and weekday, such as '0 9 * * MON'."""
+    timezone: Annotated[str, Flag("ZONE")] = "UTC"
+    """The cron expression's, such as Asia/Seoul. Default: UTC."""
+
+    def run(self, backend: Backend) -> ScheduleTimes:
+        times = [_first_time(backend, self.cron, self.timezone)]
+        while len(times) < TIMES_SHOWN:
+            times.append(scheduling.next_time(self.cron, self.timezone, times[-1]))
+        return ScheduleTimes(times=[it.astimezone(ZoneInfo(self.timezone)) for it in times])
 
 
 class ListSchedules(Listing):

@@ -249,8 +249,8 @@ class _Attendant:
         monthly = schedule.monthly_budget_usd or USUAL_MONTHLY_USD
         if (left := monthly - schedule.spent_usd) <= 0:
             raise JobmillError(
-                f"Its budget of {dollars(monthly)} for this month is spent. To raise that, add "
-                "it again with --replace and --monthly-budget USD."
+                f"Its budget of {dollars(monthly)} for this month is spent. To raise that, run "
+                f"`jobmill schedule set {schedule.name} --monthly-budget USD`."
             )
         return min(left, float(own or left))
 
@@ -412,7 +412,8 @@ class _Attendant:
 
     def _post(self, schedule: Schedule, news: str, body: str, told: datetime | None = None) -> None:
         """Before the schedule is stored. If that has to be done again, the outbox knows it."""
-        letter = outbox.Letter(title=f"The schedule {schedule.name} {news}", body=body)
+        title = f"The schedule {schedule.name} {news}"
+        letter = outbox.Letter(title=title, body=body, schedule=schedule.name, detail=news)
         occasion = f"{schedule.id} {schedule.runs[0].number} {news} {told}"
         for channel in schedule.notify:
             outbox.post(self.store, occasion, channel, letter)

@@ -154,7 +154,7 @@ class Offer(BaseModel):
     sources: list[str] = []
     """The schemes of the sources that it has credentials for."""
     listed_sources: list[str] = []
-    """A hash of each entry of its JOBMILL_SOURCES."""
+    """The entries of its JOBMILL_SOURCES."""
     user_kinds: list[KindInfo] = []
     plugins_version: str = ""
     """A hash of the code of its plug-ins."""

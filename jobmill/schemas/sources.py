@@ -28,17 +28,22 @@ def scheme_of(address: str) -> str:
     return address.partition("://")[0]
 
 
-def listing(entry: str) -> str:
-    """An entry of JOBMILL_SOURCES as a worker advertises it, which every team can see."""
-    return hashlib.sha256(entry.encode()).hexdigest()[:16]
+def has_password(address: str) -> bool:
+    return re.search("://[^/]*:[^/]*@", address) is not None
+
+
+def addresses_of(team: str, listed: Collection[str]) -> list[str]:
+    """Those that the entries of JOBMILL_SOURCES name for this team."""
+    start = "" if team == DEFAULT_TEAM else f"{team}/"
+    own = (entry.removeprefix(start) for entry in listed if entry.startswith(start))
+    return [it for it in own if is_source(it) and not it.endswith(f"://{ANY_ADDRESS}")]
 
 
 def may_use(listed: Collection[str], team: str, address: str, *, is_trusted: bool) -> bool:
     """Whoever reaches Redis with no token `is_trusted`."""
-    if team != DEFAULT_TEAM:
-        return listing(f"{team}/{address}") in listed
-    patterns = [ANY_ADDRESS, f"{scheme_of(address)}://{ANY_ADDRESS}"] * is_trusted
-    return any(listing(entry) in listed for entry in [address, *patterns])
+    patterns = ANY_ADDRESS, f"{scheme_of(address)}://{ANY_ADDRESS}"
+    may_use_any = is_trusted and team == DEFAULT_TEAM and any(it in listed for it in patterns)
+    return may_use_any or address in addresses_of(team, listed)
 
 
 class Feed(BaseModel):
@@ -119,6 +124,7 @@ class Pulled(BaseModel):
     """How a pull ended."""
 
     pull: int = 0
+    at: datetime | None = None
     changed: int = 0
     """For a sample, how many tickets it is taken from."""
     notices: list[str] = []

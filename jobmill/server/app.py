@@ -39,6 +39,8 @@ _OPERATIONS = (
     "approvals",
     "erasure",
     "schedules",
+    "sources",
+    "messages",
     "questions",
     "teams",
     "restoring",

@@ -92,8 +92,12 @@ class Source:
 
     def check_write(self, what: str) -> None:
         """Raise `InputError` if a "note" couldn't be private, or if "tags" can't be added."""
-        if getattr(type(self), f"add_{what}") is getattr(Source, f"add_{what}"):
+        if not self.can_write(what):
             raise InputError(f"{self.form} can't be written to. Drop --write-back {what}.")
+
+    @classmethod
+    def can_write(cls, what: str) -> bool:
+        return getattr(cls, f"add_{what}") is not getattr(Source, f"add_{what}")
 
     def add_note(self, id: str, ticket: SourceTicket, lines: Sequence[str]) -> None:
         """Add one private note. Never try twice: the caller first looks whether it has arrived."""

@@ -86,10 +86,13 @@ class StoredFeed:
     def state(self) -> dict[str, str]:
         return decode_hash(self.store.redis.hgetall(self.key))
 
+    def is_recent(self) -> bool:
+        """Whether a run has asked for it lately. A sample never has."""
+        return bool(PLACE_SECONDS - self.store.redis.ttl(self.key) < IN_USE_SECONDS)
+
     def is_in_use(self) -> bool:
-        """Whether it has been read with success, and lately."""
-        idle_seconds = PLACE_SECONDS - self.store.redis.ttl(self.key)
-        return bool(idle_seconds < IN_USE_SECONDS and "submitted" in self.state())
+        """Whether it has also been read with success."""
+        return self.is_recent() and "submitted" in self.state()
 
     def apply(self, *changes: Change) -> None:
         fence = {"lease": self.lease.key, "holder": self.lease.holder} if self.lease else {}

@@ -171,7 +171,8 @@ class Keys:
     SCHEDULES_DUE = lasting("index:schedules-due")  # sorted set: name -> when to look at it
 
     # A notification lives for two days, and the mark that it was sent for 400.
-    MESSAGE = lasting("message:")  # string, by its id: the message, or nothing once it is sent
+    MESSAGE = lasting("message:")  # string, by its id: the message, and then what became of it
+    POSTED = lasting("posted")  # list: the latest 200 messages, without their bodies
     OUTBOX = lasting("index:outbox")  # sorted set: id of an unsent message -> when to try it
 
     # By a feed's name: a hash of a source's address and of how it is read. The first two go 400

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from math import inf
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -16,6 +17,11 @@ KEPT_SECONDS = 2 * 86_400
 SENT_SECONDS = 400 * 86_400
 """The id of one that was sent is remembered for so long, since a report may be made again."""
 REWORD_SECONDS = 10
+MOST_LISTED = 200
+
+Fate = Literal["sent", "dropped", "given_up"]
+_ENDED: dict[bytes | None, Fate] = {b"": "sent", b"dropped": "dropped", None: "given_up"}
+"""By what is stored in a message's place."""
 
 
 class Letter(BaseModel):
@@ -26,7 +32,9 @@ class Letter(BaseModel):
     job_id: str | None = None
     """Its kind's view words the message as it is sent, so an erasure has nothing to find here."""
     detail: str = ""
-    """For that view."""
+    """For that view, or what has happened to the schedule."""
+    schedule: str | None = None
+    posted_at: float = 0
     sent_to: list[str] = []
     failures: int = 0
 
@@ -34,9 +42,24 @@ class Letter(BaseModel):
 def post(store: Store, occasion: str, channel: str, letter: Letter) -> bool:
     """A channel gets one message for an occasion. Returns whether that has yet to be sent."""
     id_ = hashlib.sha256(f"{occasion}\n{channel}".encode()).hexdigest()[:32]
-    addressed = letter.model_copy(update={"id": id_, "channel": channel})
-    args = {"id": id_, "ms": KEPT_SECONDS * 1000}
-    return bool(store.run_replicated("post_message", args, addressed.model_dump_json()))
+    letter = letter.model_copy(update={"id": id_, "channel": channel, "posted_at": store.now()})
+    args = {"id": id_, "ms": KEPT_SECONDS * 1000, "listed": MOST_LISTED}
+    entry = letter.model_dump_json(exclude={"body"})  # An error in a body may quote a ticket.
+    return bool(store.run_replicated("post_message", args, letter.model_dump_json(), entry))
+
+
+def posted(store: Store) -> list[tuple[Letter, Fate | None]]:
+    """The latest first, each with what became of it. Only one that still waits has its body."""
+    entries, oldest = store.redis.lrange(store.keys.POSTED, 0, -1), store.now() - SENT_SECONDS
+    letters: dict[str, Letter] = {}
+    for letter in map(Letter.model_validate_json, entries):
+        if letter.posted_at > oldest:
+            letters.setdefault(letter.id, letter)  # One that was given up can be posted again.
+    stored = store.redis.mget([store.keys.MESSAGE + id_ for id_ in letters]) if letters else []
+    return [
+        (letter, _ENDED[now]) if now in _ENDED else (Letter.model_validate_json(now), None)
+        for letter, now in zip(letters.values(), stored, strict=True)
+    ]
 
 
 def waiting(store: Store, due_by: float = inf) -> Iterator[Letter]:
@@ -51,9 +74,10 @@ def read(store: Store, id_: str, due_by: float) -> Letter | None:
     due, stored = store.read_together(
         [("ZSCORE", store.keys.OUTBOX, id_), ("GET", store.keys.MESSAGE + id_)]
     )
-    if not stored:
+    if stored in _ENDED:
         store.redis.zrem(store.keys.OUTBOX, id_)
-    return Letter.model_validate_json(stored) if stored and due and float(due) <= due_by else None
+        return None
+    return Letter.model_validate_json(stored) if due and float(due) <= due_by else None
 
 
 def note(store: Store, letter: Letter) -> None:
@@ -73,6 +97,7 @@ def try_in(store: Store, letter: Letter, seconds: float) -> None:
     store.redis.zadd(store.keys.OUTBOX, {letter.id: store.now() + seconds}, xx=True)
 
 
-def close(store: Store, letter: Letter) -> None:
-    store.redis.set(store.keys.MESSAGE + letter.id, "", xx=True, ex=SENT_SECONDS)
+def close(store: Store, letter: Letter, *, was_sent: bool) -> None:
+    mark = "" if was_sent else "dropped"
+    store.redis.set(store.keys.MESSAGE + letter.id, mark, xx=True, ex=SENT_SECONDS)
     store.redis.zrem(store.keys.OUTBOX, letter.id)

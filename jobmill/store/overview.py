@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from jobmill.errors import NewerFormatError, NotFoundError
 from jobmill.schemas.holdups import Holdup
 from jobmill.schemas.records import BatchStatus, WorkerStatus
+from jobmill.schemas.sources import addresses_of
 from jobmill.store import fleet, sessions, teams
 from jobmill.store.connection import Store
 from jobmill.store.erasure import eraser
@@ -75,14 +76,17 @@ def read_overview(store: Store, recent: int = 10) -> Overview:
 
 
 def _as_seen_by(store: Store, worker: WorkerStatus) -> WorkerStatus:
-    """Without what holds up only other teams' batches."""
+    """Without other teams' sources and channels, or what holds up only their batches."""
     holdups = []
     for seen in worker.holdups:
         found = store.redis.zmscore(store.keys.UNFINISHED, seen.batches) if seen.batches else []
         own = [batch_id for batch_id, score in zip(seen.batches, found, strict=True) if score]
         if own or not seen.batches:
             holdups.append(seen.model_copy(update={"batches": own}))
-    return worker.model_copy(update={"holdups": holdups})
+    sources = addresses_of(store.team, worker.listed_sources)
+    channels = [name for name in worker.channels if name.startswith(f"{store.team}/")]
+    shown = {"holdups": holdups, "listed_sources": sources, "channels": channels}
+    return worker.model_copy(update=shown)
 
 
 def read_queues(store: Store, kinds: Iterable[str]) -> dict[str, QueueStatus]:

@@ -48,6 +48,9 @@ def test_a_small_set_is_read_whole_and_each_ticket_counts_once(desk):
     assert desk.server.read(f"/v1/questions/{job_id}") == answer.model_dump(mode="json")
     assert answer.reading.reasons == ["Price"]
     assert (answer.low, answer.count, answer.high, len(answer.quotes)) == (4, 4, 4, 4)
+    latest = json.loads(desk.invoke("questions", "--words", "threatened").stdout)[0]
+    assert [latest[it] for it in ("id", "question", "count")] == [job_id, QUESTION, 4]
+    assert answer.narrowed_by == ["asked"] and desk.app.questions(words="quokka") == []
 
     desk.app.erase(where={"asked": "small"}, confirm=True)
     assert desk.app.job(job_id).answer().quotes == []
@@ -161,6 +164,9 @@ def test_a_large_set_is_sampled_within_a_budget_and_a_resume_pays_for_nothing_tw
     with pytest.raises(jobmill.BatchPausedError, match="budget"):
         inquiry.answer(60)
     assert 0 < app.batch(inquiry.id).status().usage.cost_usd <= 0.01
+    [paused] = app.questions()
+    assert (paused.id, paused.state, paused.question) == (inquiry.id, "paused", QUESTION)
+    assert paused.calls == pytest.approx(len(mill.provider.calls), abs=3)
     inquiry.resume(budget=5)
     answer = inquiry.answer(60)
 

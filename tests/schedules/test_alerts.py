@@ -89,6 +89,10 @@ def test_a_surge_is_told_when_it_begins_when_it_has_doubled_and_when_it_ends(des
     assert "31 tickets since 4 Mar 10:00" in began and "help.example.com/tickets/card-58-" in began
     assert "https://jobmill.example.com/#/batches/b-" in began
     assert doubled.startswith("Doubled: ") and "back to normal" in ended
+    listed = [it for it in client.messages(text=True) if "hourly" in (it.title or "")]
+    assert [it.body.partition("\n")[0] for it in listed] == [
+        it.partition("\n")[0] for it in (ended, doubled, began)
+    ]
     published = desk.events(type_prefix="jobmill.change")
     assert [event["type"].split(".")[2] for event in published] == ["began", "doubled", "ended"]
     for event in published:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,6 +12,7 @@ import jobmill
 from jobmill.producers.scheduling import next_time
 from jobmill.store import schedules
 from tests.http.serving import Server, echo, refusal
+from tests.support.attending import attending
 from tests.support.chat_room import SECRET, ChatRoom, assert_secret_is_kept
 from tests.support.live import bytes_in, dump_of
 from tests.support.mill import Mill, tickets
@@ -158,6 +160,9 @@ def test_the_owner_is_told_once_of_a_failure_and_of_its_end(fleet):
 
     assert all("gone.jsonl" in run(fleet, "gone", expect=3)["problem"] for _ in range(2))
     eventually(lambda: "couldn't be sent" in fleet.invoke("schedule", "list").stdout)
+    [failing] = (it for it in fleet.jobs.messages(unsent=True, text=True) if it.schedule == "gone")
+    assert (failing.state, failing.news) == ("failing", "has failed") and failing.failures
+    assert "gone.jsonl" in failing.body
     fleet.room.is_down = False
     eventually(lambda: fleet.room.about("gone"))
     fleet.write(export.name, tickets(1))
@@ -168,6 +173,13 @@ def test_the_owner_is_told_once_of_a_failure_and_of_its_end(fleet):
         "The schedule gone has failed",
         "The schedule gone works again",
     ]
+    eventually(lambda: not fleet.jobs.messages(unsent=True))
+    listed = json.loads(fleet.invoke("messages", "--text").stdout)[:2]
+    assert [(it["state"], it["title"], it["body"]) for it in listed[::-1]] == [
+        ("sent", title, None) for title in fleet.room.titles("gone")
+    ]
+    assert [it["name"] for it in json.loads(fleet.invoke("channels").stdout)] == ["desk"]
+    assert "north/" not in fleet.invoke("status", "--json").stdout
     assert SECRET not in fleet.invoke("schedule", "list", "--json").stdout
     assert_secret_is_kept(fleet)
 
@@ -271,6 +283,46 @@ def test_a_budget_holds_a_run_up_and_the_next_turn_finishes_it(fleet):
     schedule = fleet.jobs.schedule("dear")
     assert [it.new_inputs for it in schedule.runs] == [0, 12] and len(fleet.provider.calls) == 12
     assert schedule.spent_usd == pytest.approx(0.012)
+
+
+def test_whoever_waits_never_takes_a_run_that_is_being_resumed_for_stuck(fleet, monkeypatch):
+    fleet.provider.reply = lambda call: completion(call, SUMMARY, usage=(500, 500))
+    words = "summarize", fleet.write("held.jsonl", tickets(12))
+    add(fleet, "held", *words, flags=["--monthly-budget", 0.008])
+    assert run(fleet, "held", expect=3)["state"] == "paused"
+    fleet.invoke("schedule", "set", "held", "--monthly-budget", 5)
+    looks, find, replace = [], schedules.find, schedules.replace
+
+    def replace_and_be_seen(*args):
+        stored, before = replace(*args), len(looks)
+        eventually(lambda: waiter.done() or len(looks) > before + 1)
+        return stored
+
+    with ThreadPoolExecutor() as threads:
+        with attending(fleet, "held") as step:
+            waiter = threads.submit(fleet.jobs.run_schedule, "held", timeout=60)
+            eventually(lambda: find(fleet.store, "held").is_asked)
+            monkeypatch.setattr(schedules, "find", lambda *it: looks.append(it) or find(*it))
+            monkeypatch.setattr(schedules, "replace", replace_and_be_seen)
+            step()
+        assert (waiter.result().number, waiter.result().state) == (2, "succeeded")
+
+
+def test_its_owner_changes_its_times_and_channels_and_nothing_else(fleet):
+    suite = {"cases": [{"q": "2+2?", "a": "4"}], "target": "model"}
+    made = ask(fleet, "ann", "POST", "", name="own", cron=YEARLY, command="eval", arguments=suite)
+    when = {"cron": "30 8 29 2 *", "timezone": "Asia/Seoul"}
+
+    assert refusal(ask(fleet, "bob", "POST", "/own", **when))[0] == 403
+    for bad in {"cron": "soon"}, {"timezone": "Mars"}, {"notify": ["far"]}, {"send_to": ["desk"]}:
+        assert refusal(ask(fleet, "ann", "POST", "/own", monthly_budget=1, **bad))[0] == 422
+    changed = ask(fleet, "ann", "POST", "/own", **when, notify=["desk"]).json()
+
+    times = fleet.jobs.preview_schedule(**when).times
+    assert [f"{it:%m-%d %H:%M%z}" for it in times] == ["02-29 08:30+0900"] * 5
+    assert datetime.fromisoformat(changed["next_run"]) == times[0] < times[1]
+    assert changed == made.json() | when | {"notify": ["desk"], "next_run": changed["next_run"]}
+    assert ask(fleet, "ann", "POST", "/own", notify=[]).json()["notify"] == []
 
 
 def test_failed_jobs_fail_the_run(fleet):

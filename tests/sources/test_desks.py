@@ -8,10 +8,12 @@ from itertools import count
 import pytest
 
 import jobmill
+from jobmill.producers import pulls
 from jobmill.store import fleet, lasting
 from jobmill.store.events import topic
 from tests.http.serving import Server
 from tests.reports.standin import echo
+from tests.support.attending import attending
 from tests.support.desks import AGENT, SECRET, Zendesk
 from tests.support.live import bytes_in
 from tests.support.provider import error
@@ -388,14 +390,29 @@ def test_a_bad_request_says_what_to_change(running, words, cause):
     assert cause in said and "hunter2" not in said
 
 
-def test_http_may_use_only_listed_sources(mill, zendesk):
+def test_http_may_use_only_listed_sources(mill, zendesk, monkeypatch):
     ticket, body = zendesk.open("Over HTTP."), {"tickets": zendesk.address, "write_back": ["note"]}
-    mill.start_worker(**zendesk.env, JOBMILL_SOURCES=zendesk.address)
+    listed = f"{zendesk.address},jira://acme/HD,north/zendesk://far,imaps://me:hunter2@host/INBOX"
+    mill.start_worker(**zendesk.env, JOBMILL_SOURCES=listed)
     with Server(mill) as server:
         unlisted = server.post("/v1/summary-batches", json=body | {"tickets": "zendesk://other"})
         assert unlisted.status_code == 403 and zendesk.log == []
         assert server.finish("summary-batches", key="k", **body)["counts"]["succeeded"] == 1
-    eventually(lambda: ticket.notes)
+        eventually(lambda: mill.client().sources().sources[1].feeds[0].written == {"written": 1})
+        shown = [(it["address"], it["access"]) for it in server.read("/v1/sources")["sources"]]
+        assert shown == [("jira://acme/HD", "no_credentials"), (zendesk.address, "ready")]
+        assert "//far" not in server.get("/v1/overview").text and "hunter2" not in stored(mill)
+
+        # A request gives up waiting for a long reading. A run that a request has set up doesn't.
+        schedule = {"name": "slow", "cron": "0 0 1 1 *", "command": "summarize", "arguments": body}
+        server.post("/v1/schedules", json=schedule)
+        monkeypatch.setattr(pulls, "HTTP_WAIT_SECONDS", -1)
+        zendesk.latency = 0.05
+        with attending(mill, "slow") as step:
+            server.post("/v1/schedules/slow/run")
+            step()
+        assert server.read("/v1/schedules/slow")["runs"][0]["batch_ids"]
+    assert ticket.notes
     with pytest.raises(jobmill.InputError, match="JOBMILL_SOURCES"):
         mill.client().summarize_many("zendesk://other")
 

@@ -14,6 +14,7 @@ KIND = Kind(
     operations=f"{__name__}.operations",
     commands={
         "ask": (f"{__name__}.command:ask", "Count the tickets that fit a question, and say why."),
+        "questions": (f"{__name__}.operations:ListQuestions", "List what has been asked."),
     },
     exports={
         "Answer": f"{__name__}.shapes",

@@ -23,7 +23,14 @@ REASONS_NAMED = 4
 async def handle(job: Context, question: Question) -> Success:
     reading = await read_question(job, question, job.options.at.date())
     question.since, question.until = reading.since, reading.until
-    answer = Answer(question=question.text, reading=reading)
+    keys = sorted({pair.partition("=")[0] for pair in question.where})
+    answer = Answer(
+        question=question.text,
+        series=question.series,
+        topic=question.topic,
+        narrowed_by=keys + ["batch"] * bool(question.batch),
+        reading=reading,
+    )
     if reading.can_answer:
         if (sample := await _draw(job, question, [])).days.total() > judging.MOST_READ:
             reading.keywords = await judging.keywords_for(job, reading.criterion)

@@ -1,14 +1,19 @@
 """The operations that ask a question, say what it would cost, and read its answer."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated
+from functools import partial
+from itertools import count
+from typing import Annotated, Literal
 
+import orjson
 from pydantic import BaseModel, Field
 
 from jobmill.errors import InputError, JobmillError, NotFinishedError, NotFoundError
 from jobmill.handlers import judging
 from jobmill.index.database import Copy, find_series
+from jobmill.index.searching import Filters, Scope, by_words
 from jobmill.kinds.ask import KIND, sampling
 from jobmill.kinds.ask.shapes import Answer, Asked, Question, Quote
 from jobmill.llm.prices import price_of
@@ -18,18 +23,22 @@ from jobmill.producers.batches import Budget
 from jobmill.producers.calls import call, later
 from jobmill.producers.handles import AsyncJob, Job, View
 from jobmill.producers.idempotency import Key
-from jobmill.producers.operation import Flag, Operation
-from jobmill.producers.questions import Narrowed, read_index
+from jobmill.producers.operation import MOST_EXAMINED, Flag, Listing, Operation
+from jobmill.producers.questions import Narrowed, Text, read_index
 from jobmill.producers.submission import submit_job
 from jobmill.producers.submitting import SubmitOne
 from jobmill.schemas.callers import Role
 from jobmill.schemas.sessions import check_text
 from jobmill.store import fleet
-from jobmill.store.jobs import batches
+from jobmill.store.connection import Store
+from jobmill.store.ids import is_single
+from jobmill.store.jobs import batches, steps
 from jobmill.store.jobs.spec import BatchSpec
 
 QUESTION_CHARACTERS = 1000
 MOST_QUOTES = 10
+AT_ONCE = 30
+"""Answers to read from the index, each with up to 1,900 matches."""
 READING_CALLS, READING_TOKENS = 3, (600, 250)
 """For an estimate: those before the first verdict, and their input and output."""
 
@@ -126,6 +135,74 @@ class GetAnswer(Operation):
         return inquiry.answer()
 
 
+class ListedQuestion(BaseModel):
+    id: str
+    state: Literal["pending", "paused", "succeeded", "failed", "cancelled"]
+    at: datetime = Field(description="When it ended, or else when it was asked.")
+    question: str | None = Field(description="Null once that is no longer kept.")
+    count: int | None = None
+    tickets: int | None = None
+    is_exact: bool = Field(default=False, description="Whether every ticket was read.")
+    asked: Question | None = Field(default=None, description="With its filters, until it ends.")
+    calls: int = Field(default=0, description="Until then, about how many it has made.")
+
+
+class ListQuestions(Listing):
+    """The questions that have been asked: the unfinished ones, and then the latest first."""
+
+    route = "GET /questions"
+    name_of_items = "questions"
+
+    words: Annotated[Text, Flag("WORDS")] = Field(default="", max_length=500)
+    """Only answered ones that have these words."""
+
+    def items(self, backend: Backend, start: int) -> Iterator[ListedQuestion]:
+        # These are read first, so that one which ends meanwhile isn't missed.
+        unfinished = {} if self.words.strip() else {it.id: it for it in _unfinished(backend.store)}
+        yield from list(unfinished.values())[start:]
+        for first in count(max(start - len(unfinished), 0), AT_ONCE):
+            page = read_index(backend, partial(self._ended, backend.store, first))
+            yield from (it for it in page if it.id not in unfinished)
+            if len(page) < AT_ONCE:
+                return
+
+    def run(self, backend: Backend) -> list[ListedQuestion]:
+        return super().run(backend)
+
+    def _ended(self, store: Store, first: int, copy: Copy) -> list[ListedQuestion]:
+        scope = Scope(copy, Filters(where=frozenset({("kind", KIND.name)})))
+        rows, listed = by_words(scope, self.words).rows[first : first + AT_ONCE], []
+        for row, record in zip(rows, scope.records(rows), strict=True):
+            answer, job_id = record.get("output") or {}, record["job_id"]
+            listed.append(
+                ListedQuestion(
+                    id=job_id,
+                    state=record["status"],
+                    at=copy.one("SELECT ended FROM records WHERE n = ?", row),
+                    question=answer.get("question") or batches.input_text(store, job_id, 0),
+                    count=answer.get("count"),
+                    tickets=answer.get("tickets"),
+                    is_exact=bool(answer) and answer["read"] == answer["tickets"],
+                )
+            )
+        return listed
+
+
+def _unfinished(store: Store) -> Iterator[ListedQuestion]:
+    newest = filter(is_single, batches.newest_unfinished(store, MOST_EXAMINED))
+    for job in batches.read_batches(store, list(newest)):
+        if job.kind == KIND.name and (given := orjson.loads(batches.input_of(store, job.id, 0))):
+            asked = Question(**given)
+            yield ListedQuestion(
+                id=job.id,
+                state="paused" if job.pause_reason else "pending",
+                at=job.status().created_at,
+                question=asked.text,
+                asked=asked,
+                calls=max(steps.count_so_far(store, job.id, 0) - 1, 0),  # One is the attempt.
+            )
+
+
 class AnswerEstimate(BaseModel):
     tickets: int
     read: int
@@ -172,8 +249,10 @@ class PreviewAnswer(_Asking, Operation):
 class Calls:
     ask = call(Ask)
     preview_answer = call(PreviewAnswer)
+    questions = call(ListQuestions)
 
 
 class AsyncCalls:
     ask = later(Calls.ask, AsyncInquiry)
     preview_answer = later(Calls.preview_answer)
+    questions = later(Calls.questions)

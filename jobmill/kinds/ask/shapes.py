@@ -75,6 +75,10 @@ class Quote(Match):
 
 class Answer(_Documented):
     question: str
+    series: str | None = None
+    topic: str | None = None
+    narrowed_by: list[str] = []
+    """The keys of its `where`, and `batch`. A value may name a customer, so none is kept."""
     summary: list[str] = []
     reading: Reading
     count: int | None = None

@@ -325,6 +325,10 @@ def newest_batches(store: Store, start: int, most: int) -> list[str]:
     return _newest(store, store.keys.BATCHES, start, most)
 
 
+def newest_unfinished(store: Store, most: int) -> list[str]:
+    return _newest(store, store.keys.UNFINISHED, 0, most)
+
+
 def last_finished(store: Store, start: int, most: int) -> list[str]:
     """Batches and single jobs."""
     return _newest(store, store.keys.FINISHED, start, most)
@@ -343,10 +347,15 @@ def known_fields(store: Store, batch_id: str, index: int) -> dict[str, Any]:
     return decode_input(stored)[0] if stored else {}
 
 
-def input_text(store: Store, batch_id: str, index: int) -> str | None:
-    """A job's `text`, or else its input as JSON. Redis keeps it while the job may still run."""
+def input_of(store: Store, batch_id: str, index: int) -> bytes:
+    """A job's input as JSON, which is null unless the job may still run."""
     stored = store.redis.hget(store.keys.INPUTS + batch_id, index)
-    if not stored or (given := orjson.loads(body := decode_input(stored)[1])) is None:
+    return decode_input(stored)[1] if stored else b"null"
+
+
+def input_text(store: Store, batch_id: str, index: int) -> str | None:
+    """Its `text`, or else all of it."""
+    if (given := orjson.loads(body := input_of(store, batch_id, index))) is None:
         return None
     text = given.get("text") if isinstance(given, dict) else given
     return text if isinstance(text, str) else body.decode()

@@ -80,6 +80,11 @@ def read(store: Store, batch_id: str, index: str, header: Header) -> Recorded | 
     return Recorded(steps, header.failed_at, header.has_agent)
 
 
+def count_so_far(store: Store, batch_id: str, index: int) -> int:
+    stored = store.redis.hget(store.keys.STEPS + batch_id, index)
+    return decode_header(stored).steps if stored else 0
+
+
 def read_so_far(store: Store, batch_id: str, index: int) -> tuple[list[Entry], str | None]:
     """The entries of a job's steps, and the fencing token under which the last was written."""
     stored = store.redis.hget(store.keys.STEPS + batch_id, index)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -109,7 +110,8 @@ class SourceKeeper(BackgroundLoop):
         unsettled = [it for it in feed.batches(state).items() if not self._settle(feed, *it)]
         due = time.time() + BATCH_SECONDS if unsettled else math.inf
         if state["asked"] != state.get("answered"):
-            answer = "answered", state["asked"], "outcome", self._pull(feed, state)
+            outcome = self._pull(feed, state).model_copy(update={"at": datetime.now(UTC)})
+            answer = "answered", state["asked"], "outcome", outcome
             feed.apply(change(("HSET", feed.key, *answer), only_if=(feed.key, "plan")))
         if feed.store.redis.exists(feed.writes):
             with self._opened(feed) as source:
