@@ -100,6 +100,7 @@ def known(fleet, servers):
         "upload_id": [upload.json()["id"]],
         "batch": [summaries.id],
         "kind": ["route"],
+        "cron": ["0 0 1 7 *"],
         "format": ["csv"],
         "input": [{"text": "Late."}],
         "inputs": [[{"text": "Late."}]],
