@@ -14,12 +14,33 @@ export function h(selector, ...children) {
   return Object.assign(new Tag(), { name, key, mount, attributes, children });
 }
 
+// For an element that holds the focus in another's stead, the ids that led to that other.
+const standsFor = new WeakMap();
+
+// The focus is never lost. If its element goes, the nearest one around it holds it until it is back.
 export function show(parent, ...children) {
-  const focused = document.activeElement;
+  const root = parent.getRootNode();
+  const focused = parent.contains(root.activeElement ?? null) && root.activeElement;
+  const trail = focused && (standsFor.get(focused) ?? trailTo(focused, parent));
   patchChildren(parent, children);
-  // Moving an element among its siblings takes its focus away.
-  if (focused?.isConnected && document.activeElement === document.body) focused.focus({ preventScroll: true });
+  if (!focused || (root.activeElement && root.activeElement !== document.body && root.activeElement !== focused)) return;
+  // Moving an element among its siblings takes its focus away too.
+  if (focused.isConnected && !standsFor.has(focused)) return root.activeElement === focused || focused.focus({ preventScroll: true });
+  const found = [parent];
+  for (const id of trail) found.push([...(found.at(-1)?.children ?? [])].find((child) => drawn.get(child)?.id === id));
+  for (const element of found.filter(Boolean).toReversed()) {
+    if (element.tabIndex < 0) element.tabIndex = -1;
+    element.focus({ preventScroll: true });
+    if (root.activeElement !== element) continue;
+    if (element !== found.at(-1)) {
+      standsFor.set(element, trail);
+      element.onblur = () => standsFor.delete(element);
+    }
+    return;
+  }
 }
+
+const trailTo = (element, parent) => (element === parent ? [] : [...trailTo(element.parentNode, parent), drawn.get(element)?.id]);
 
 // Without a key, a child is known by its place in the description, absent ones included.
 function* identified(children, path = "") {

@@ -68,6 +68,16 @@ _STATIC = {
     if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
 _STATIC["ko.json"] = json.dumps(catalog("ko"), ensure_ascii=False).encode()
+_SCREENS = sorted(name for name in _STATIC if name.startswith("pages/") or "/dashboard." in name)
+_STATIC["pages.css"] += b"".join(_STATIC[name] for name in _SCREENS if name.endswith(".css"))
+_STATIC["all.js"] = (
+    'import { screens } from "./screens.js";\n'
+    + "".join(
+        f'import screen{place} from "./{name}";\nscreens.push(screen{place});\n'
+        for place, name in enumerate(_SCREENS)
+        if b"\nexport default " in _STATIC[name]
+    )
+).encode()
 _STATIC["kinds.js"] = "".join(
     f'export {{ default as {name} }} from "./{name}/dashboard.js";\n'
     for name in BUILT_IN

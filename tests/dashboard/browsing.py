@@ -98,6 +98,15 @@ def press(control):
     _until_taken(control, lambda: control.press("Enter"))
 
 
+def from_the_menu(page, name):
+    """On a phone, it has to be opened first."""
+    menu = page.locator("header .menu")
+    expect(menu).to_be_attached()
+    if menu.is_visible():
+        menu.press("Enter")
+    page.locator("nav").get_by_text(name, exact=True).press("Enter")
+
+
 def click_twice(control, milliseconds=220):
     """At one place on the screen, whatever has come to be there by the second click."""
 

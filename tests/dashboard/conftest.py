@@ -18,7 +18,13 @@ from tests.support.mill import Mill
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
-expect.set_options(timeout=60_000)
+PATIENCE_MS = 1000 * int(os.environ.get("BROWSER_PATIENCE", 60))
+_START_AFRESH = """async (token) => {
+  document.querySelector("nav [lang=en], header [lang=en]")?.click();
+  (await import("./static/api.js")).signIn(token);
+}"""
+
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -55,35 +61,44 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
+def new_page(browser, screen):
+    width, colours = SCREENS[screen]
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=colours)
+    page.set_default_timeout(PATIENCE_MS)
+    page.add_init_script(POLL_SOONER)
+    page.problems = []
+    note = page.problems.append
+    page.on("pageerror", lambda error: note(error))
+    page.on("console", lambda line: "Security Policy" in line.text and note(line))
+    page.on("request", lambda sent: "//127.0.0.1:" in sent.url or note(sent))
+    return page
+
+
 @pytest.fixture(scope="module")
 def _pages(browser):
     """One for each screen, as opening one takes longer than most tests."""
-    pages = {}
-    for name, (width, colours) in SCREENS.items():
-        page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=colours)
-        page.set_default_timeout(60_000)
-        page.add_init_script(POLL_SOONER)
-        page.problems, pages[name] = [], page
-        note = page.problems.append
-        page.on("pageerror", lambda error, note=note: note(error))
-        page.on("console", lambda line, note=note: "Security Policy" in line.text and note(line))
-        page.on("request", lambda sent, note=note: "//127.0.0.1:" in sent.url or note(sent))
-    return pages
+    return {}
 
 
 @pytest.fixture(params=SCREENS)
-def page(request, _pages, server):
-    """Signed in. Fails a test in which a script throws, breaks the policy, or leaves loopback."""
-    page = _pages[request.param]
+def page(request, browser, _pages, server):
+    """Signed in and in English, on a page that asks the server for nothing.
+
+    Fails a test in which a script throws, breaks the policy, or leaves loopback.
+    """
+    page = _pages.pop(request.param, None) or new_page(browser, request.param)
     page.visit = lambda address: page.goto(f"{server.url}/#/{address}")
-    if not page.url.startswith(server.url):
-        page.visit("")
-    page.evaluate(
-        "async (token) => (await import('./static/api.js')).signIn(token)", TOKENS["admin"]
-    )
-    expect(page.get_by_role("link", name="Upload")).to_be_visible()
-    yield page
-    page.mouse.move(0, 0)
     page.visit("new")
-    problems, page.problems[:] = page.problems[:], []
+    page.evaluate(_START_AFRESH, TOKENS["admin"])
+    expect(page.get_by_role("link", name="Upload")).to_be_visible()
+    failures = request.session.testsfailed
+    yield page
+    problems = page.problems[:]
+    if problems or request.session.testsfailed > failures:
+        page.close()  # It may be in any state, which would fail the next test too.
+    else:
+        page.unroute_all(behavior="ignoreErrors")
+        page.mouse.move(0, 0)
+        page.visit("new")
+        _pages[request.param] = page
     assert not problems

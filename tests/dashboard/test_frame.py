@@ -32,6 +32,7 @@ from tests.dashboard.browsing import (
     card,
     click_twice,
     downloaded,
+    from_the_menu,
     once,
     press,
     reply,
@@ -86,7 +87,7 @@ def test_from_an_upload_to_a_download(page, server, mill):
     assert server.read("/v1/batches", limit=1)["batches"][0]["budget_usd"] == 5
     sent = "\n".join(call.prompt for call in mill.provider.calls)
     assert "Korean" in sent and "example.com" not in sent and "=1+1" not in sent
-    press(button(page, "resolved: true"))
+    press(button(page, "Resolved: yes"))
     expect(card(page, "Summaries").locator("tbody li")).to_have_text(["환불 요청"])
     assert "환불 요청" in downloaded(button(page, "CSV")).decode()
     page.get_by_label("With the original columns").press("Space")
@@ -229,7 +230,7 @@ def test_states_are_honest_and_steering_is_safe(page, server, mill):
     ).to_have_text("Failed")
     row.get_by_role("link").focus()
     newer = server.finish("summary-batches", tickets=[""], name=unique("newer"))
-    expect(page.get_by_role("link", name=newer["name"])).to_be_visible()
+    expect(page.get_by_role("link", name=newer["name"], exact=True)).to_be_visible()
     assert_usable(page)
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text(waiting.status().name)
@@ -339,7 +340,7 @@ def test_a_token_is_offered_what_its_role_allows_and_can_sign_out(page, server, 
     for token, uploads in ("wrong", None), (TOKENS["submit"], 1), (TOKENS["read"], 0):
         if token != TOKENS["submit"]:
             with page.expect_event("load"):
-                press(button(page, "Sign out"))
+                from_the_menu(page, "Sign out")
             assert page.evaluate("sessionStorage.length") == 0
         page.get_by_label("API token").fill(token)
         page.keyboard.press("Enter")

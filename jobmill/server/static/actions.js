@@ -2,8 +2,11 @@
 
 import { refresh } from "./data.js";
 import { h, redraw } from "./dom.js";
+import { Mistake, discard, form } from "./forms.js";
 import { explainRefusal } from "./messages.js";
 import { t } from "./words.js";
+
+export { Mistake };
 
 const SETTLE_MS = 800;
 const TOAST_MS = 8000;
@@ -70,49 +73,36 @@ export function say(message) {
   redraw();
 }
 
-// `run` gets what was entered in `field`. If it throws, the question stays open and says why.
+// A form in a dialog. With one `field` in place of `fields`, `run` gets only its text.
 export function ask(asked) {
-  question = { ...asked, id: performance.now() };
+  question = { ...asked, id: `question ${performance.now()}`, opener: document.activeElement };
   redraw();
 }
 
-export class Mistake extends Error {}
+addEventListener("popstate", () => document.querySelector("dialog")?.close());
 
 export function dialogAndToast() {
   return [question && dialog(question), h("div.toast", { role: "status" }, toast && h("p", toast.message))];
 }
 
 function dialog(asked) {
-  const { title, text, field, confirm, style = "primary", run } = asked;
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (asked.isRunning) return;
-    const form = event.target;
-    asked.isRunning = true;
-    try {
-      const outcome = await run(form.elements.answer?.value.trim());
-      form.closest("dialog").close();
-      act(() => outcome);
-    } catch (error) {
-      asked.problem = error instanceof Mistake ? error.message : explainRefusal(error);
-    }
-    asked.isRunning = false;
+  const { id, title, text, field, fields = field ? [{ name: "answer", ...field }] : [], confirm, style, opener } = asked;
+  const close = () => question === asked && document.querySelector("dialog").close();
+  async function run(values) {
+    const outcome = await asked.run(field ? values.answer : values);
+    close();
+    act(() => {});
+    return outcome;
+  }
+  function onclose() {
+    discard(id);
+    if (question === asked) question = null;
+    if (!opener.isConnected && !question) document.querySelector("h1")?.focus({ preventScroll: true });
     redraw();
   }
-  const onclose = () => (question === asked && (question = null), redraw());
-  const close = (event) => event.target.closest("dialog").close();
-  const { label, options, ...attributes } = field ?? {};
-  const input = { name: "answer", autocomplete: "off", "aria-describedby": "dialog-problem", ...attributes };
   queueMicrotask(() => asked.isShown || ((asked.isShown = true), document.querySelector("dialog").showModal()));
-  return h("dialog", { key: asked.id, onclose, "aria-labelledby": "dialog-title" },
-    h("form", { onsubmit },
-      h("h2", { id: "dialog-title" }, title),
-      text && h("div", text),
-      field && h("label.field", h("span", label), options
-        ? h("select", input, options.map(([value, name]) => h("option", { value }, name)))
-        : h("input", input)),
-      h("p.bad", { id: "dialog-problem", role: "alert" }, asked.problem),
-      h("div.tools.end",
-        h("button", { type: "button", onclick: close }, t("Go back")),
-        h(`button.${style}`, confirm))));
+  return h("dialog", { key: id, onclose, "aria-labelledby": "dialog-title" },
+    h("h2", { id: "dialog-title" }, title),
+    text && h("div", typeof text === "function" ? text() : text),
+    form(id, { fields, submit: confirm, style, run, tools: h("button", { type: "button", onclick: close }, t("Go back")) }));
 }

@@ -35,29 +35,38 @@ function write(changes, replace) {
   if (address !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", address);
 }
 
-// With `replace`, Back passes over the change, as suits typing.
-export function change(changes, { replace = false } = {}) {
+export function go(section, id, query) {
+  location.hash = link(section, id, query);
+}
+
+let typedIn, restoring, settling, isAway;
+
+// Each change is a step for Back, and so is a whole run of `typing`. With `replace`, it is none.
+export function change(changes, { replace = false, typing = false } = {}) {
+  const box = typing && String(Object.keys(changes));
   noteScroll();
-  write(changes, replace);
+  write(changes, replace || box === typedIn);
+  if (!replace) typedIn = box || null;
   redraw();
 }
 
-let restoring, settling;
-
 function noteScroll() {
   clearTimeout(settling);
-  if (!restoring) write({ y: Math.round(scrollY) || null }, true);
+  if (!restoring && !isAway) write({ y: Math.round(scrollY) || null }, true);
 }
 
 function arrive() {
   clearTimeout(settling);
-  restoring = { y: Number(param("y")) || 0, until: performance.now() + RESTORE_MS };
+  [typedIn, restoring] = [null, { y: Number(param("y")) || 0, until: performance.now() + RESTORE_MS }];
   redraw();
 }
 
-// Called after each drawing, since the page grows to its height as its data comes.
-export function restoreScroll(isLoaded) {
-  if (!restoring) return;
+// Called after each drawing, since the page grows to its height as its data comes. While
+// something else `standsIn` for the page, as signing in does, the place is kept for later.
+export function restoreScroll(isLoaded, standsIn) {
+  if (isAway && !standsIn) arrive();
+  isAway = standsIn;
+  if (!restoring || isAway) return;
   scrollTo(0, restoring.y);
   const isThere = Math.abs(scrollY - restoring.y) < 2;
   if (!restoring.y || (isThere && isLoaded) || performance.now() > restoring.until) restoring = null;

@@ -1,77 +1,92 @@
 // The frame round every page, and the choice of page by the address.
 
+import "./all.js";
 import { dialogAndToast } from "./actions.js";
 import { here, link, restoreScroll } from "./address.js";
 import { maySubmit, session, signIn } from "./api.js";
 import { dropErased, dropUnused, isLoaded, live, staleness } from "./data.js";
 import { h, onRedraw, redraw, show } from "./dom.js";
-import * as kinds from "./kinds.js";
 import KOREAN from "./ko.json" with { type: "json" };
 import { explainRefusal } from "./messages.js";
-import { approvalsPage } from "./pages/approvals.js";
-import { batchPage, batchesPage } from "./pages/batch.js";
-import { jobPage, jobsPage } from "./pages/job.js";
-import { newPage } from "./pages/new.js";
-import { overviewPage } from "./pages/overview.js";
-import { searchForm, searchPage } from "./pages/search.js";
-import { historyPage, sessionsPage } from "./pages/sessions.js";
+import { searchForm } from "./pages/search.js";
 import { takeFiles } from "./pages/upload.js";
-import { badge, heading, loaded } from "./parts.js";
+import { badge, heading, loaded, notice } from "./parts.js";
+import { supplied } from "./screens.js";
 import { language, number, speak, t, timeOfDay } from "./words.js";
 
-// Each section's name in the menu, its page, and its page for one thing.
-const sections = () => new Map([
-  ["", [t("Overview"), overviewPage]],
-  ["batches", [t("Batches"), batchesPage, batchPage]],
-  ...Object.values(kinds).toReversed().map((kind) => kind.section()),
-  ["approvals", [t("Approvals"), approvalsPage]],
-  ["jobs", [t("Jobs"), jobsPage, jobPage]],
-  ["sessions", [t("Sessions"), sessionsPage, historyPage]],
-  ["new", [null, newPage]],
-  ["search", [null, searchPage]],
-]);
+const sectionHere = () => supplied("sections").find(({ path }) => path === here().section) ?? { all: nowhere };
+const nowhere = () => [heading(t("No such page")), notice("warn", explainRefusal({ code: "not_found", message: "" }))];
 
 let shownPath = here().path;
 
 function draw() {
-  const { path, section, id } = here();
-  const [, all, one] = sections().get(section) ?? sections().get("");
+  const { path, id } = here();
   const me = session.isRefused ? null : live("me");
   session.caller = me?.data;
   dropErased(me);
+  const { all, one } = sectionHere();
   const page = me ? loaded(me, () => (id && one ? one(id) : all())) : signInPage();
   dropUnused();
   const stale = staleness();
   document.documentElement.lang = language;
+  holdHeights(!isLoaded());
   show(document.querySelector("#app"),
-    header(section),
+    header(),
     h("div.outage", { role: "alert" }, stale && outage(stale)),
+    session.caller && menu(),
     h(`main.${stale ? "stale" : ""}`, { key: `${path} ${Boolean(me)}` }, page),
     dialogAndToast());
   // A screen reader then announces the new page, and the keyboard starts from its top.
-  if (shownPath !== path && document.querySelector("h1")) {
+  if (!me) shownPath = null;
+  else if (shownPath !== path && document.querySelector("h1")) {
     shownPath = path;
     document.querySelector("h1").focus({ preventScroll: true });
   }
-  restoreScroll(isLoaded());
+  restoreScroll(isLoaded(), !me);
 }
 
-function header(current) {
+// Data goes as soon as the address changes. Until the new has come, nothing closes up over its place.
+function holdHeights(isLoading) {
+  const boxes = [...document.querySelectorAll("main, main .card")];
+  const heights = boxes.map((box) => (isLoading ? `${box.getBoundingClientRect().height}px` : ""));
+  boxes.forEach((box, place) => (box.style.minHeight = heights[place]));
+}
+
+function header() {
   const { caller } = session;
-  const other = language === "ko" ? ["en", "English"] : ["ko", "한국어"];
-  const roles = { read: t("may read"), submit: t("may submit"), admin: t("admin") };
   const skip = (event) => (event.preventDefault(), document.querySelector("h1")?.focus());
   return h("header",
     h("a.skip", { href: "#", onclick: skip }, t("Skip to the content")),
     h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), "jobmill"),
-    caller && h("nav", [...sections()].map(([section, [name]]) => name &&
-      h("a", { href: link(section), "aria-current": section === current && "page" }, name,
-        section === "approvals" && caller.pending_approvals > 0 && badge("warn", number(caller.pending_approvals))))),
+    caller && searchForm(),
     h("div.tools",
-      caller && searchForm(),
-      h("button.plain", { lang: other[0], onclick: () => (localStorage.setItem("language", other[0]), setLanguage(other[0])) }, other[1]),
-      caller?.name && h("button.plain", { onclick: signOut, title: `${caller.name} · ${roles[caller.role]}` }, t("Sign out")),
-      maySubmit() && h("a.button.primary", { href: link("new") }, t("Upload"))));
+      !caller && languageButton(),
+      maySubmit() && h("a.button.primary", { href: link("new") }, t("Upload")),
+      caller && h("button.menu", { popovertarget: "menu" }, t("Menu"))));
+}
+
+// It stands beside the page where there is room, and on a phone it opens over it.
+function menu() {
+  const { caller } = session;
+  const listed = supplied("sections").filter(({ name }) => name).toSorted((a, b) => a.place - b.place);
+  const groups = Map.groupBy(listed, ({ place }) => Math.floor(place / 100));
+  const titles = { 2: t("Unattended"), 3: t("Agents and tests"), 4: t("System") };
+  const roles = { read: t("may read"), submit: t("may submit"), admin: t("admin") };
+  const onclick = ({ target, currentTarget }) => target.closest("a, button") && currentTarget.togglePopover(false);
+  return h("nav", { id: "menu", popover: "auto", onclick },
+    [...groups].map(([group, sections]) => h("div",
+      titles[group] && h("small", titles[group]),
+      sections.map(({ path, name, count }) => h("a", { href: link(path), "aria-current": path === here().section && "page" },
+        name, count > 0 && badge("warn", number(count)))))),
+    h("div.account",
+      caller.name && h("small", `${caller.name} · ${roles[caller.role]}`),
+      languageButton(),
+      caller.name && h("button.plain", { onclick: signOut }, t("Sign out"))));
+}
+
+function languageButton() {
+  const [code, name] = language === "ko" ? ["en", "English"] : ["ko", "한국어"];
+  return h("button.plain", { lang: code, onclick: () => (localStorage.setItem("language", code), setLanguage(code)) }, name);
 }
 
 function setLanguage(chosen) {
@@ -115,7 +130,7 @@ addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
   document.body.classList.remove("dragging");
-  if (maySubmit()) takeFiles([...event.dataTransfer.files]);
+  if (maySubmit()) takeFiles([...event.dataTransfer.files], sectionHere().ofDrop?.(here().id));
 });
 
 onRedraw(draw);

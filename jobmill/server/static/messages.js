@@ -1,5 +1,6 @@
 // The server's codes and messages, said for someone who has no terminal.
 
+import { supplied } from "./screens.js";
 import { t, timeOfDay } from "./words.js";
 
 // Why a batch is paused. Each is a reason and what to do about it.
@@ -18,8 +19,7 @@ const pauses = () => ({
 });
 
 export function explainPause({ code, message }) {
-  const known = pauses();
-  return Object.hasOwn(known, code) ? known[code] : [spelledOut(code), plainly(message)];
+  return Object.hasOwn(pauses(), code) ? pauses()[code] : [spelledOut(code), plainly(message)];
 }
 
 const errors = () => ({
@@ -52,8 +52,7 @@ const errors = () => ({
 const spelledOut = (code) => String(code).replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
 
 export function errorName(code) {
-  const known = errors();
-  return Object.hasOwn(known, code) ? known[code] : spelledOut(code);
+  return Object.hasOwn(errors(), code) ? errors()[code] : spelledOut(code);
 }
 
 export function explainFlag(flag) {
@@ -63,6 +62,18 @@ export function explainFlag(flag) {
   if (code === "wrong_script") return t("It may be in the wrong language");
   return code ? `${spelledOut(code)}: ${what}` : spelledOut(flag);
 }
+
+const known = (names, key) => (Object.hasOwn(names, key) ? names[key] : key);
+
+// The built-in fields and their values are English in the data. A user's own show as they were written.
+export const fieldName = (name) => known({ sentiment: t("Sentiment"), urgency: t("Urgency"), resolved: t("Resolved") }, name);
+
+export function fieldValue(name, given) {
+  const sentiments = name === "sentiment" && { positive: t("positive"), neutral: t("neutral"), negative: t("negative") };
+  return [given].flat().map((one) => known({ true: t("yes"), false: t("no"), null: "–", ...sentiments }, String(one))).join(", ");
+}
+
+export const fieldLabel = (name, given) => `${fieldName(name)}: ${fieldValue(name, given)}`;
 
 export function explainRefusal({ code, message }) {
   return {
@@ -125,7 +136,7 @@ export const controls = () => ({
   by: t("Break down by"),
 });
 
-// The readers' usual sentences, each with its words here, in which a is the group. Those that have
+// The readers' usual sentences, each with its words here, in which a, b and c are the groups. Those that have
 // none say what the controls show anyway.
 const sentences = () => [
   [/(?:id from ".*"|no id column), text from .*\.$/, ""],
@@ -160,15 +171,15 @@ const sentences = () => [
   [/^\.\.\. and ([\d,]+) more .*/, t("There are {a} more warnings like these.", KEEP)],
   [/, lines? (\d+(?: to \d+)?):/, `, ${t("line {a}", KEEP)}:`],
 ];
-const KEEP = { a: "{a}" };
+export const KEEP = { a: "{a}", b: "{b}", c: "{c}" };
 
 // A message with the page's controls in place of flags, and without its advice for a terminal.
 export function plainly(message) {
   const names = controls();
   let text = message;
-  for (const [pattern, words] of sentences()) {
+  for (const [pattern, words] of [...supplied("sentences"), ...sentences()]) {
     if (!words && pattern.test(text)) return "";
-    if (words) text = text.replace(pattern, (_, a) => words.replace("{a}", () => a.replace(/^(\d+) to /, "$1–")));
+    if (words) text = text.replace(pattern, (_, a, b, c) => words.replace(/\{([abc])\}/g, (_, name) => ({ a, b, c }[name] ?? "").replace(/^(\d+) to /, "$1–")));
   }
   return text
     .split(/(?<=\.) /).filter((sentence) => !/`jobmill [a-z]/.test(sentence)).join(" ")

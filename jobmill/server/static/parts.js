@@ -1,6 +1,6 @@
 // Small pieces that several pages share.
 
-import { change, here, link, param } from "./address.js";
+import { change, here, link, param, params } from "./address.js";
 import { h, redraw } from "./dom.js";
 import { explainRefusal } from "./messages.js";
 import { dateAndTime, fromNow, number, t } from "./words.js";
@@ -31,7 +31,17 @@ export function card(title, tools, ...content) {
   return h("section.card", h("div.head", h("h2", title), h("div.tools", tools)), content);
 }
 
-// What `draw` makes of the data, or why there is none. In an outage the last data stays.
+// Whether it is open is in the address, under `name`.
+export function folded(name, summary, ...content) {
+  const open = params("unfold").includes(name);
+  const onclick = (event) => {
+    event.preventDefault();
+    change({ unfold: [...params("unfold").filter((other) => other !== name), !open && name] }, { replace: true });
+  };
+  return h("details", { open }, h("summary", { onclick }, summary), content);
+}
+
+// What `draw` makes of the data, or why there is none. In an outage the last data stays, under a banner.
 export function loaded({ data, error }, draw) {
   if (error && !(data && error.isOutage)) return notice("bad", explainRefusal(error));
   return data === undefined ? h("p.empty.loading", t("Loading…")) : draw(data);
@@ -68,7 +78,7 @@ export function typed(take) {
 }
 
 export function searchBox(label) {
-  const search = (q) => q === param("q") || change({ q, page: null }, { replace: true });
+  const search = (q) => q === param("q") || change({ q, page: null }, { typing: true });
   return h("input", { type: "search", value: param("q"), placeholder: label, "aria-label": label, maxlength: 200, ...typed(search) });
 }
 

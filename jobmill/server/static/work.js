@@ -1,17 +1,19 @@
 // Batches and results, as every page shows and steers them.
 
-import { Mistake, action, ask } from "./actions.js";
+import { action, ask } from "./actions.js";
 import { link } from "./address.js";
 import { maySteer, post } from "./api.js";
 import { h } from "./dom.js";
+import { Mistake } from "./forms.js";
 import * as kinds from "./kinds.js";
-import { errorName, explainFlag, explainHoldup, explainPause, plainly } from "./messages.js";
+import { errorName, explainFlag, explainHoldup, explainPause, fieldLabel, plainly } from "./messages.js";
 import { ago, badge, bar, dotted, notice, prose, table, value } from "./parts.js";
 import { dollars, number, readDollars, t } from "./words.js";
 
 const TONES = { succeeded: "good", failed: "bad", skipped: "quiet", cancelled: "quiet" };
 
 export const ended = ({ counts }) => Object.keys(TONES).reduce((sum, status) => sum + counts[status], 0);
+export const doneOf = (batch) => ended(batch) - batch.counts.cancelled;
 export const nameOf = (batch) => batch.name || batch.id;
 
 export function statusName(status) {
@@ -34,7 +36,7 @@ export function stateOf(batch) {
   if (state === "cancelling") return { tone: "quiet", label: t("Cancelling") };
   if (state === "paused") {
     const [reason, why] = explainPause(batch.pause_reason);
-    return { tone: "warn", label: t("Paused"), reason, why };
+    return { tone: "warn", label: t("Paused"), reason, why, isHeld: true };
   }
   if (state === "running") {
     const why = holdup && explainHoldup(holdup);
@@ -59,8 +61,8 @@ export function whyNotice({ tone, reason, why }) {
 
 export function progress(batch) {
   const total = batch.counts.total || 1;
-  const parts = Object.entries(TONES).map(([status, tone]) => [tone, batch.counts[status] / total]);
-  const meaning = { role: "progressbar", "aria-label": t("Progress"), "aria-valuenow": ended(batch), "aria-valuemax": total };
+  const parts = ["succeeded", "failed", "skipped"].map((status) => [TONES[status], batch.counts[status] / total]);
+  const meaning = { role: "progressbar", "aria-label": t("Progress"), "aria-valuenow": doneOf(batch), "aria-valuemax": total };
   return bar([...parts, ["busy", batch.running / total]], meaning);
 }
 
@@ -79,7 +81,7 @@ export function batchTable(batches) {
     [t("Batch"), "lead", nameCell],
     [t("State"), "state", stateCell],
     [t("Progress"), "gauge", progress],
-    [t("Jobs"), "figure", (batch) => [number(ended(batch)), h("span.muted", ` / ${number(batch.counts.total)}`)]],
+    [t("Jobs"), "figure", (batch) => [number(doneOf(batch)), h("span.muted", ` / ${number(batch.counts.total)}`)]],
     [t("Cost"), "figure", (batch) => dollars(batch.usage.cost_usd)],
     [t("Started"), "figure.muted.bare", (batch) => ago(batch.created_at)],
   ]);
@@ -116,8 +118,8 @@ function askForBudget(batch) {
     confirm: t("Resume"),
     run(text) {
       const budget = readDollars(text);
-      if (Number.isNaN(budget)) throw new Mistake(t("Write an amount in dollars, such as 5 or $12.50."));
-      if (budget <= least) throw new Mistake(t("The new budget must be more than {least}.", { least: dollars(least) }));
+      if (Number.isNaN(budget)) throw new Mistake(t("Write an amount in dollars, such as 5 or $12.50."), "answer");
+      if (budget <= least) throw new Mistake(t("The new budget must be more than {least}.", { least: dollars(least) }), "answer");
       return post(`batches/${batch.id}/resume`, { query: { budget } });
     },
   });
@@ -135,10 +137,8 @@ export function errorLine({ code, message }) {
   return [h("strong.bad", errorName(code)), prose(plainly(message))];
 }
 
-export const fieldText = (given) => (given === null ? "–" : [given].flat().join(", "));
-
 // A result of any kind. `chip` draws one of its fields.
-export function outcome(result, chip = (name, given) => badge("quiet", `${name}: ${fieldText(given)}`)) {
+export function outcome(result, chip = (name, given) => badge("quiet", fieldLabel(name, given))) {
   const { status, summary, output, error, flags } = result;
   const answer = result.answer ?? result.pred;
   return [

@@ -20,7 +20,7 @@ const FIRST_TOPICS = 12;
 const TICKETS_A_PAGE = 25;
 
 export default {
-  section: () => ["reports", [t("Reports"), reportsPage, seriesPage]],
+  sections: () => [{ path: "reports", name: t("Reports"), place: 110, all: reportsPage, one: seriesPage, ofDrop: (series) => ({ make: "report", series }) }],
   ofBatch: (batch) => batch.is_report && reportOfBatch(batch),
   ofUpload: () => ({
     name: "report",

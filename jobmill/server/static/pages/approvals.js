@@ -1,16 +1,24 @@
 // Tool calls that wait for a person.
 
 import { action, ask } from "../actions.js";
-import { change, params } from "../address.js";
-import { isAdmin, post } from "../api.js";
+import { link } from "../address.js";
+import { isAdmin, post, session } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
 import { arrivals, list, useList } from "../lists.js";
-import { ago, dotted, heading, jobLink, loaded, notice, prose, sessionLink, value } from "../parts.js";
+import { ago, dotted, folded, heading, jobLink, loaded, notice, prose, sessionLink, value } from "../parts.js";
 import { fromNow, t } from "../words.js";
 import { decision, timeline } from "./timeline.js";
 
-export function approvalsPage() {
+export default {
+  sections: () => [{ path: "approvals", name: t("Approvals"), place: 320, count: session.caller?.pending_approvals, all: approvalsPage }],
+  attention() {
+    const n = session.caller.pending_approvals;
+    return n > 0 && { tone: "warn", title: t("One tool call is waiting for approval.|{n} tool calls are waiting for approval.", { n }), href: link("approvals") };
+  },
+};
+
+function approvalsPage() {
   const approvals = useList("approvals", "approvals", {}, (id, { status }) => status === "pending" && `approvals/${id}`);
   return [
     heading(t("Approvals"), { about: t("An agent runs these calls only if a person approves, and exactly as shown."), tools: arrivals(approvals) }),
@@ -28,7 +36,7 @@ export function approvalsOf(source) {
 }
 
 function approvalCard(approval, { hasTurn = true } = {}) {
-  const { id, tool, cause, session, status } = approval;
+  const { id, tool, cause, status } = approval;
   const caution = {
     in_doubt: t("This call began before, and may have run. Approving runs it again."),
     failed_before: t("This call ran before the job failed. Approving runs it again."),
@@ -38,7 +46,7 @@ function approvalCard(approval, { hasTurn = true } = {}) {
   return h("article.card.approval", { key: id, "aria-label": `${tool} ${id}` },
     h("div.head", h("div",
       h("h2", h("code", tool)),
-      h("p.muted", dotted(approval.agent, session && sessionLink(session), ago(approval.requested_at), hasTurn && jobLink(approval.job_id, t("Open the job")))))),
+      h("p.muted", dotted(approval.agent, approval.session && sessionLink(approval.session), ago(approval.requested_at), hasTurn && jobLink(approval.job_id, t("Open the job")))))),
     caution && notice("warn", caution),
     h("div.pair.even",
       h("div", h("h3", t("Arguments")), argumentsOf(approval)),
@@ -49,8 +57,7 @@ function approvalCard(approval, { hasTurn = true } = {}) {
       status !== "pending" ? decision(approval) : h("p.muted",
         !isAdmin() && [t("Only an admin's token can decide."), " "],
         t("With no decision, it is denied {when}.", { when: fromNow(approval.expires_at) }))),
-    turn && h("details", { open: params("turn").includes(id), ontoggle: ({ target }) => keepOpen(id, target.open) },
-      h("summary", t("The turn so far")), loaded(turn, (found) => timeline(found.timeline))));
+    turn && folded(id, t("The turn so far"), loaded(turn, (found) => timeline(found.timeline))));
 }
 
 // Characters that can't be seen, or that turn text round, could make one argument look like another.
@@ -58,10 +65,6 @@ const spelled = (text) => text.replace(/[^\P{C}\n]/gu, (mark) => `\\u{${mark.cod
 
 // They are never cut, since a part could be taken for the whole.
 const argumentsOf = (approval) => h("div.quote", value(approval.arguments, (text) => h("div.text", spelled(text))));
-
-function keepOpen(id, isOpen) {
-  change({ turn: [...params("turn").filter((other) => other !== id), isOpen && id] }, { replace: true });
-}
 
 function buttons(approval) {
   const { id, tool, status } = approval;

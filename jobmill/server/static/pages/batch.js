@@ -19,7 +19,15 @@ import { resultsCard } from "./results.js";
 
 const FAILURES_A_PAGE = 5;
 
-export function batchesPage() {
+export default {
+  sections: () => [{ path: "batches", name: t("Batches"), place: 140, all: batchesPage, one: batchPage }],
+  attention: () => live("overview").data?.batches.map((batch) => {
+    const { tone, label, reason, why, isHeld } = stateOf(batch);
+    return (isHeld || tone === "bad") && { tone, title: `${nameOf(batch)}: ${reason ?? label}`, text: why, href: link("batches", batch.id) };
+  }),
+};
+
+function batchesPage() {
   const own = live("kinds", {}, "once").data?.kinds.map(({ name }) => name) ?? [];
   const names = [...new Set(["summarize", ...Object.keys(kinds).filter((kind) => wordsOf(kind).name), ...own, param("kind")])].filter(Boolean);
   const filter = select(t("Kind"), param("kind"), [["", t("All kinds")], ...names.map((kind) => [kind, kindName({ kind })])],
@@ -28,11 +36,11 @@ export function batchesPage() {
   return [heading(t("Batches"), { tools: [arrivals(batches), filter] }), h("section.card", list(batches, t("No batch yet."), batchTable))];
 }
 
-export function batchPage(id) {
+function batchPage(id) {
   if (id.startsWith("j-")) return jobPage(id);
   return loadedPage(id, live(`batches/${encodeURIComponent(id)}`), (batch) => {
     // A kind may give its batch's page a parent, a state, tools, and a view above the usual or instead.
-    const own = Object.values(kinds).map((kind) => kind.ofBatch(batch)).find(Boolean) ?? {};
+    const own = Object.values(kinds).map((kind) => kind.ofBatch?.(batch)).find(Boolean) ?? {};
     const state = own.state ?? stateOf(batch);
     return [
       heading(nameOf(batch), {

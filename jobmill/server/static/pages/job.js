@@ -7,13 +7,17 @@ import { live } from "../data.js";
 import { h } from "../dom.js";
 import { arrivals, list, useList } from "../lists.js";
 import { explainPause } from "../messages.js";
-import { ago, badge, card, dotted, empty, facts, heading, jobLink, loaded, loadedPage, notice, prose, select, sessionLink, table, value } from "../parts.js";
+import { ago, badge, card, dotted, empty, facts, folded, heading, jobLink, loaded, loadedPage, notice, prose, select, sessionLink, table, value } from "../parts.js";
 import { dollars, number, t } from "../words.js";
 import { failedAgain, kindName, nameOf, outcome, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
 import { approvalsOf } from "./approvals.js";
 import { timeline } from "./timeline.js";
 
-export function jobsPage() {
+export default {
+  sections: () => [{ path: "jobs", name: t("Jobs"), place: 340, all: jobsPage, one: jobPage }],
+};
+
+function jobsPage() {
   const jobs = useList("jobs", "jobs", { failed: param("show") === "failed" }, (id) => `jobs/${id}`);
   const filter = select(t("Filter"), param("show"), [["", t("All jobs")], ["failed", t("Only failures")]], (show) => change({ show, after: null }));
   return [
@@ -68,7 +72,7 @@ export function jobPage(id) {
         card(t("Input"), null, input(result?.question ?? result?.input ?? steps.data?.input ?? given?.input, job)),
         card(t("Result"), null, result ? resultView(job) : empty(t("It hasn't ended yet.")))),
       card(t("Timeline"), null, loaded(steps, (found) => timeline(found.timeline))),
-      result && h("details.card", h("summary", t("The whole record, as JSON")), h("pre.text", JSON.stringify(result, null, 2))),
+      result && h("div.card", folded("record", t("The whole record, as JSON"), h("pre.text", JSON.stringify(result, null, 2)))),
     ];
   });
 }

@@ -28,13 +28,17 @@ const maker = () => makers().find(({ name }) => name === param("make")) ?? maker
 
 let start = {};
 
-export function newPage() {
+export default {
+  sections: () => [{ path: "new", all: newPage }],
+};
+
+function newPage() {
   const { title } = maker();
   if (!maySubmit()) return [heading(title), notice("warn", t("Your token doesn't allow this."))];
   if (!param("upload")) return [heading(title), dropZone()];
   inherit(maker().inherited?.() ?? {});
   const source = usePreview();
-  const preview = source.data ?? { columns: [], notices: [] };
+  const preview = source.data ?? source.earlier ?? { columns: [], notices: [] };
   const problem = source.error ? explainRefusal(source.error) : preview.problem && plainly(preview.problem);
   return [
     heading(title, {
@@ -60,7 +64,7 @@ function options() {
 // A large file shows its columns from its first tickets, and its cost once all are read.
 function usePreview() {
   const [path, values] = [maker().previewPath, options()];
-  return use("preview", [param("upload"), path, values], async ({ signal, partly }) => {
+  return use(`preview ${param("upload")}`, [path, values], async ({ signal, partly }) => {
     if (Number(param("size")) > LARGE_BYTES) {
       const early = await postWithFile(path, values, { signal, query: { first: FIRST_TICKETS } });
       partly({ ...early, problem: null, isPartial: true });

@@ -2,6 +2,7 @@
 
 import { change, param, params } from "../address.js";
 import { h } from "../dom.js";
+import { field, tick } from "../forms.js";
 import { controls } from "../messages.js";
 import { badge, card, empty, select, typed } from "../parts.js";
 import { language, t } from "../words.js";
@@ -15,7 +16,7 @@ const MOST_FIELDS = 20;
 
 export const set = (changes) => change(changes, { replace: true });
 
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
+export { field, tick };
 
 // What applies where the address says nothing, such as a series' settings. Each is a list of texts.
 let inherited = {};
@@ -34,10 +35,6 @@ export function choice(label, name, options, ...clears) {
 
 export const automatic = (column) => (column ? t("{column} (found)", { column }) : t("Automatic"));
 const folded = (label, ...names) => h("summary", label, " ", names.some((name) => chosen(name).length) && badge("busy", t("In use")));
-
-export function tick(label, hint, checked, onchange, attributes = { type: "checkbox" }) {
-  return h("label.tick", h("input", { ...attributes, checked, onchange }), h("span", h("span.name", label), hint && h("small", hint)));
-}
 
 const toggle = (label, hint, name) => tick(label, hint, String(chosen(name)) === "true",
   ({ target }) => set({ [name]: target.checked !== Boolean(inherited[name]) && String(target.checked) }));

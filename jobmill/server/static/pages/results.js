@@ -4,9 +4,10 @@ import { change, param } from "../address.js";
 import { get } from "../api.js";
 import { use } from "../data.js";
 import { h } from "../dom.js";
+import { fieldLabel } from "../messages.js";
 import { card, empty, jobLink, loaded, pageOf, pager, searchBox, select, table } from "../parts.js";
 import { percent, t } from "../words.js";
-import { ended, fieldText, outcome, statusName, wordsOf } from "../work.js";
+import { ended, outcome, statusName, wordsOf } from "../work.js";
 
 const PAGE = 25;
 const STATUSES = ["succeeded", "failed", "skipped", "cancelled"];
@@ -27,7 +28,7 @@ export function resultsCard(batch) {
   const filters = words.filters ?? [["flagged", t("Flagged")], ...STATUSES.map((status) => [status, statusName(status)])];
   return card(words.results ?? (batch.kind === "summarize" ? t("Summaries") : t("Results")),
     [
-      search.field && h("button", { onclick: () => change({ field: null, page: null }), title: t("Remove this filter") }, `${search.field.replace("=", ": ")} ✕`),
+      search.field && h("button", { onclick: () => change({ field: null, page: null }), title: t("Remove this filter") }, `${fieldLabel(...search.field.split(/=(.*)/s))} ✕`),
       select(t("Filter"), shown, [["", t("All results")], ...filters], (show) => change({ show, page: null })),
       searchBox(t("Search by id or words")),
     ],
@@ -82,7 +83,7 @@ function resultTable(results, batch) {
   const chip = (name, given) => h("button.chip", {
     onclick: () => change({ field: `${name}=${typeof given === "string" ? given : JSON.stringify(given)}`, page: null }),
     title: t("Show only these"),
-  }, `${name}: ${fieldText(given)}`);
+  }, fieldLabel(name, given));
   return table(results, [
     [t("Id"), "id", (result) => jobLink(result.job_id, result.id)],
     wordsOf(batch.kind).columnBefore,

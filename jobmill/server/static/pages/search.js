@@ -11,6 +11,10 @@ import { tick } from "./new_options.js";
 const PAGE = 20;
 const MOST_PERIODS = 24;
 
+export default {
+  sections: () => [{ path: "search", name: t("Search"), place: 120, all: searchPage }],
+};
+
 export function searchForm() {
   const isHere = here().section === "search";
   function onsubmit(event) {
@@ -26,7 +30,7 @@ export function searchForm() {
 
 let catchingUp = 0;
 
-export function searchPage() {
+function searchPage() {
   const asked = pageOf("page", 2 ** 32, PAGE);
   const filters = Object.fromEntries(["words", "meaning", "series", "topic", "since", "until"].map((name) => [name, param(name)]));
   const query = { ...filters, cursor: asked.start, limit: PAGE };

@@ -6,7 +6,11 @@ import { arrivals, list, useList } from "../lists.js";
 import { ago, badge, card, dotted, empty, heading, jobLink, prose, sessionLink, table, value } from "../parts.js";
 import { number, t } from "../words.js";
 
-export function sessionsPage() {
+export default {
+  sections: () => [{ path: "sessions", name: t("Sessions"), place: 330, all: sessionsPage, one: historyPage }],
+};
+
+function sessionsPage() {
   const sessions = useList("sessions", "sessions");
   return [
     heading(t("Sessions"), { about: t("Each is a conversation with an agent, which remembers its turns."), tools: arrivals(sessions) }),
@@ -18,7 +22,7 @@ export function sessionsPage() {
   ];
 }
 
-export function historyPage(id) {
+function historyPage(id) {
   const history = useList("sessions/history", "turns", { id });
   const none = t("No turn of this session has succeeded yet.");
   const session = history.isCurrent && history.data;

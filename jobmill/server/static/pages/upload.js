@@ -1,6 +1,6 @@
 // Sending a file to the server, which keeps it only until it is submitted.
 
-import { change, here, link, param } from "../address.js";
+import { change, go, here, param } from "../address.js";
 import { formOf, post, remove, session, upload } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { explainRefusal } from "../messages.js";
@@ -15,9 +15,9 @@ export const sentFiles = new Map();
 
 let sending = null;
 
-export async function takeFiles(files) {
+export async function takeFiles(files, choices = {}) {
   sending?.stop.abort();
-  if (here().section !== "new") location.hash = link("new");
+  if (here().section !== "new") go("new", null, choices);
   if (param("upload")) {
     remove(`uploads/${encodeURIComponent(param("upload"))}`).catch(() => {});
     change(Object.fromEntries(["upload", "file", "change", ...COLUMN_OPTIONS].map((option) => [option, null])), { replace: true });
@@ -64,17 +64,17 @@ export function filePicker(label, take, style = "") {
   return h(`label.button.${style}`, label, h("input.unseen", { type: "file", multiple: true, onchange }));
 }
 
-export function dropZone() {
+export function dropZone(style = "") {
   if (sending && !sending.problem) {
     const stop = () => (sending.stop.abort(), (sending = null), redraw());
     const meaning = { role: "progressbar", "aria-label": t("Progress"), "aria-valuenow": Math.round(100 * sending.share) };
-    return h("div.drop",
+    return h(`div.drop.${style}`,
       h("div", h("strong", t("Uploading {name}…", sending)), bar([["busy", sending.share]], meaning)),
       h("button", { onclick: stop }, t("Stop")));
   }
   return [
     sending && here().section === "new" && h("div", { role: "alert" }, notice("bad", sending.problem)),
-    h("div.drop",
+    h(`div.drop.${style}`,
       h("div",
         h("strong", t("Drop a ticket export here")),
         h("p.muted", t("CSV, Excel, JSON, mail, Parquet or a zip of those, up to {limit}. You see the cost before anything starts.",

@@ -1,43 +1,41 @@
-// The first page: what needs someone, the latest batches, and how the workers are doing.
+// For whoever runs jobmill: the backlog, the throughput and the workers.
 
 import { link } from "../address.js";
-import { maySubmit, session } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
 import { plainly } from "../messages.js";
 import { card, dotted, empty, heading, loaded, notice } from "../parts.js";
 import { duration, fromNow, number, t } from "../words.js";
-import { batchTable } from "../work.js";
-import { dropZone } from "./upload.js";
 
 const CHART = { width: 600, height: 100 };
 const RECENT_SAMPLES = 3;
 
-export function overviewPage() {
+export default {
+  sections: () => [{ path: "workers", name: t("Workers"), place: 410, all: workersPage }],
+  attention: () => troubles(live("overview").data).map((trouble) => ({ ...trouble, href: link("workers") })),
+};
+
+function workersPage() {
   const samples = live("throughput").data?.samples ?? [];
-  return [heading(t("Overview")), loaded(live("overview"), (overview) => [
-    warnings(overview),
-    maySubmit() && dropZone(),
+  return [heading(t("Workers"), { about: t("The processes that run the jobs, and what waits for them.") }), loaded(live("overview"), (overview) => [
+    troubles(overview).map(({ tone, title, text }) => notice(tone, h("strong", title), text && h("p", text))),
     tiles(overview, samples),
-    card(t("Batches"), h("a", { href: link("batches") }, t("All batches")),
-      overview.batches.length ? batchTable(overview.batches) : empty(t("No batch yet."))),
     h("div.pair",
       card(t("Throughput"), h("span.legend", h("span.busy", t("jobs a second")), h("span.bad", t("failed"))), chart(samples)),
       card(t("Workers"), null, workerList(overview.workers))),
   ])];
 }
 
-function warnings({ queues, workers, archive, notices }) {
-  const approvals = session.caller.pending_approvals;
+function troubles(overview) {
+  if (!overview) return [];
+  const { queues, workers, archive, notices } = overview;
   const unserved = Object.entries(queues).filter(([kind]) => !workers.some((w) => [...w.kinds, ...w.routes].includes(kind)));
-  const stuck = unserved.reduce((sum, [, queue]) => sum + queue.waiting, 0);
+  const n = unserved.reduce((sum, [, queue]) => sum + queue.waiting, 0);
   return [
-    approvals > 0 && notice("warn", h("a", { href: link("approvals") },
-      t("One tool call is waiting for approval.|{n} tool calls are waiting for approval.", { n: approvals }))),
-    stuck > 0 && notice("warn", t("One job is waiting, and no worker is alive to run it. Tell whoever runs jobmill.|{n} jobs are waiting, and no worker is alive to run them. Tell whoever runs jobmill.", { n: stuck })),
-    archive.problems.map((problem) => notice("warn", h("strong", t("Results aren't being archived")), h("p", plainly(problem)))),
-    notices.map((text) => notice("warn", plainly(text))),
-  ];
+    n > 0 && { tone: "bad", title: t("One job has no worker to run it|{n} jobs have no worker to run them", { n }), text: t("Tell whoever runs jobmill.") },
+    ...archive.problems.map((problem) => ({ tone: "bad", title: t("Results aren't being archived"), text: plainly(problem) })),
+    ...notices.map((text) => ({ tone: "warn", title: t("A note for whoever runs jobmill"), text: plainly(text) })),
+  ].filter(Boolean);
 }
 
 function tiles({ queues, workers, archive }, samples) {
