@@ -39,6 +39,7 @@ from tests.dashboard.browsing import (
     state,
     unique,
 )
+from tests.http.serving import Server
 from tests.support.mill import keys, tickets
 from tests.support.provider import Provider
 from tests.support.waiting import eventually
@@ -418,8 +419,15 @@ def test_every_text_has_its_korean_with_the_same_values():
         assert values[0] == values[1], english
 
 
-def test_a_page_on_another_port_can_neither_read_nor_act(browser, running, _long_running_server):
-    server, before = _long_running_server, set(running.redis.client.keys(keys.BATCH + "*"))
+@pytest.fixture
+def open_server(mill):
+    """It asks for no token."""
+    with Server(mill) as server:
+        yield server
+
+
+def test_a_page_on_another_port_can_neither_read_nor_act(browser, mill, open_server):
+    server, before = open_server, set(mill.redis.client.keys(keys.BATCH + "*"))
 
     async def form(request):
         html = f"""<form method="post" action="{server.url}/v1/summary-batches"
@@ -445,7 +453,7 @@ def test_a_page_on_another_port_can_neither_read_nor_act(browser, running, _long
         assert response.value.status == 403
     finally:
         other_site.close()
-    assert set(running.redis.client.keys(keys.BATCH + "*")) <= before
+    assert set(mill.redis.client.keys(keys.BATCH + "*")) <= before
 
 
 @once

@@ -77,7 +77,7 @@ export function form(id, { fields, submit, run, style = "primary", tools }) {
   const isPlaced = items.some((item) => isField(item) && item.name === problem?.field);
   return h("form.form", { key: id, onsubmit, novalidate: true },
     items.map((item) => (isField(item) ? control(item, valueOf(item), edit, problem?.field === item.name && problem.message) : item)),
-    h("p.bad", { role: "alert" }, !isPlaced && problem?.message),
+    !isPlaced && h("p.bad", { role: "alert" }, problem?.message),
     h("div.tools.end", tools, h(`button.${style}`, { "aria-disabled": Boolean(draft.isRunning) }, submit)));
 }
 
