@@ -18,7 +18,7 @@ import jobmill
 from jobmill.kinds.compact.folding import fold
 from jobmill.kinds.compact.notes import Notes
 from tests.compact.chats import PIXELS, SHAPES, Anthropic
-from tests.core.test_docs import blocks
+from tests.docs.pages import blocks
 from tests.http.serving import Server, refusal
 from tests.sessions.fakes import ScriptedModel, in_turn, summary_reply
 from tests.support.mill import finish

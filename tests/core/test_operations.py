@@ -14,7 +14,7 @@ from jobmill.producers import batches
 from jobmill.producers.calls import Async
 from jobmill.producers.operation import Only, Operation, marker
 from jobmill.schemas.callers import Role
-from tests.core.test_docs import blocks
+from tests.docs.pages import blocks
 from tests.http.serving import Server, refusal
 from tests.support.mill import Mill
 

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 import jobmill
-from tests.core.test_docs import blocks
+from tests.docs.pages import blocks
 from tests.http.serving import Server
 from tests.support.live import files_in
 from tests.support.mill import Mill

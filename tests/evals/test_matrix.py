@@ -5,7 +5,7 @@ import json
 import shlex
 import signal
 
-from tests.core.test_docs import blocks
+from tests.docs.pages import blocks
 from tests.support.mill import Mill, finish
 from tests.support.waiting import eventually
 

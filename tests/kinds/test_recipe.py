@@ -8,7 +8,7 @@ from datetime import datetime
 
 import openpyxl
 
-from tests.core.test_docs import ROOT, blocks
+from tests.docs.pages import ROOT, blocks
 from tests.http.serving import Server
 from tests.support.mill import finish
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ import pytest
 import jobmill
 from jobmill.kinds.report.classifier import Shares
 from jobmill.kinds.report.excerpts import excerpt
-from tests.core.test_docs import ROOT
+from tests.docs.pages import ROOT
 from tests.erasure.traces import anywhere
 from tests.http.serving import Server
 from tests.reports.standin import (

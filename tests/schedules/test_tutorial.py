@@ -3,7 +3,7 @@
 import shlex
 from contextlib import closing
 
-from tests.core.test_docs import blocks
+from tests.docs.pages import blocks
 from tests.http.serving import Server, refusal
 from tests.reports.standin import PROBLEMS, echo, ticket_of
 from tests.support.chat_room import ChatRoom

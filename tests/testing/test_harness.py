@@ -11,7 +11,7 @@ import pytest
 
 import jobmill
 from jobmill.testing import Harness, code, final_answer
-from tests.core.test_docs import ROOT, blocks
+from tests.docs.pages import ROOT, blocks
 from tests.support.provider import Provider, error
 from tests.support.waiting import eventually
 
