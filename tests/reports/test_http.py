@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from tests.http.serving import Server, refusal
-from tests.reports.standin import CHANGED, WHAT_CHANGED, by_problem, figures, week
+from tests.reports.standin import CHANGED, USUAL, WHAT_CHANGED, by_problem, echo, figures, week
 
 
 @pytest.fixture
@@ -82,3 +84,46 @@ def test_corrections_and_a_check_over_http(running, server, series):
     # The provider's replies are no answers, so nothing is claimed.
     [checked] = awaited(posted("check", largest=1))["checked"]
     assert (checked["judged"], checked["unjudged"], checked["precision"]) == (0, 9, None)
+
+
+def test_topics_are_given_and_settings_changed_without_an_export(running, server, series):
+    running.client().report(week(0, {"refund": 9, "card": 6}), series=series).report()
+    handle, link = running.client().series(series), "https://help.example.com/t/{id}"
+
+    shown = running.invoke("topics", "give", series, "Payments: card declined").stdout
+    running.invoke("topics", "configure", series, "--period", "month", "--ticket-url", link)
+
+    report = handle.report()
+    assert "Payments" in shown and (report.unit, report.ticket_url) == ("month", link)
+    assert (report.topics[1].name, report.topics[1].count) == ("Payments", 6)
+    assert handle.configure(ticket_url="").settings.ticket_url is None
+    assert handle.undo().action == "give" and handle.settings().settings.period == "month"
+    for bad in {"period": "hour"}, {"ticket_url": "javascript:{id}"}:
+        refused = server.post("/v1/series/configure", json={"series": series, **bad})
+        assert refusal(refused)[0] == 422
+
+
+def test_a_series_is_read_in_a_second_language(running, server, series):
+    def reply(call):
+        is_korean = "in_topic" in call.text and "in Korean" in call.prompt
+        names = {"coupon": "쿠폰 오류", "deliver": "배송 지연", "": "그 밖의 문의"}
+        own = json.loads(call.text)["in_topic"] if is_korean else ()
+        found = (json.dumps({"name": name}) for word, name in names.items() if word in str(own))
+        return next(found) if is_korean else echo(call)
+
+    running.provider.reply = reply
+    running.client().report(week(0) + week(1, USUAL | {"late": 49}), series=series).report()
+    handle = running.client().series(series)
+    english = handle.report()
+
+    name = english.changes[0].name
+    assert handle.report(language="ko").summary[0].startswith(f"{name}: 49건(평소 약 10건)")
+    assert "배송 지연" in [topic.name for topic in handle.translate("ko").outcome().topics]
+    assert handle.report(language="ko").summary[0].startswith("배송 지연: 49건")
+    assert handle.report() == english
+
+    later = running.client().report(week(2, CHANGED), series=series).report()
+    page = server.get("/v1/series/report.html", params={"series": series, "language": "ko"}).text
+    assert "쿠폰 오류" in page and "쿠폰" not in later.model_dump_json()
+    refused = server.get("/v1/series/report", params={"series": series, "language": "fr"})
+    assert refusal(refused)[0] == 422

@@ -11,7 +11,15 @@ from jobmill.kinds.report.checking import check
 from jobmill.kinds.report.edits import StaleEditError
 from jobmill.kinds.report.news import NEWS, announce, publish_topics
 from jobmill.kinds.report.periods import Period
-from jobmill.kinds.report.report import FinishedBatch, ReportOptions, Split, TrendReport, Work
+from jobmill.kinds.report.report import (
+    FinishedBatch,
+    Give,
+    ReportOptions,
+    Split,
+    Translate,
+    TrendReport,
+    Work,
+)
 from jobmill.kinds.report.series import Series, SeriesChanged, series_key
 from jobmill.kinds.report.wording import (
     in_english,
@@ -44,8 +52,10 @@ async def handle(job: Context, work: Work) -> Success:
             return await _report(job, work.batch_id)
         if not (series := await _take_turn(job, "")).exists:
             raise JobFailed("not_found", "The series has been deleted.")
-        if isinstance(work, Split):
-            return Success({"split": await _split(job, series, work)})
+        if isinstance(work, Split | Give):
+            return Success({"split": await _divide(job, series, work)})
+        if isinstance(work, Translate):
+            return await _translate(job, series, work.language)
         assert job.storage
         judged = await check(series, work, job.storage.records, job.model, job.id)
         return Success({"judged": [topic.model_dump() for topic in judged]})
@@ -81,11 +91,6 @@ async def _report(job: Context, batch_id: str) -> Success:
 
         return Reading(series, batch_id, in_thread, given)
 
-    def build(period: Period) -> TrendReport:
-        from jobmill.kinds.report.figures import build_report
-
-        return build_report(series, period, storage.records)
-
     reading = await loop.run_in_executor(_THREADS, begin)
     period, doubted = await loop.run_in_executor(_THREADS, reading.count, SECONDS_AT_A_STRETCH)
     phrases = await asyncio.gather(*(_phrase_for(excerpt, job.model) for excerpt in doubted))
@@ -97,9 +102,10 @@ async def _report(job: Context, batch_id: str) -> Success:
         from jobmill.kinds.report.tracking import judge_new_tickets
 
         await judge_new_tickets(job, series, period, storage.records)
-    report = await loop.run_in_executor(_THREADS, build, period)
+    report = await _build(job, series, period)
     if model:
         await name_changes(report, series, model)
+        await _name_in_other_languages(job, series, None if options.only_changes else period)
     if model and not options.only_changes:  # An alert's message has none of the three lines.
         report.summary = await three_lines(report, series, model)
     series.head.quotes = report.quotes
@@ -112,6 +118,36 @@ async def _report(job: Context, batch_id: str) -> Success:
     return Success({"summary": report.summary, "output": report.model_dump(mode="json"), **told})
 
 
+async def _build(job: Context, series: Series, period: Period) -> TrendReport:
+    def build() -> TrendReport:
+        from jobmill.kinds.report.figures import build_report
+
+        assert job.storage
+        return build_report(series, period, job.storage.records)
+
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, build)
+
+
+async def _name_in_other_languages(job: Context, series: Series, period: Period | None) -> None:
+    """Its topics and themes and, with a `period`, the changes of that."""
+    for language in series.head.also_named_in:
+        await name_themes(series, job.model)  # One that is outgrown loses all its names.
+        with series.speaking(language):
+            await name_topics(series, job.model)
+            await name_themes(series, job.model)
+            if period:
+                await name_changes(await _build(job, series, period), series, job.model)
+
+
+async def _translate(job: Context, series: Series, language: str) -> Success:
+    series.head.also_named_in = list(dict.fromkeys([*series.head.also_named_in, language]))
+    calendar = await asyncio.to_thread(series.calendar)
+    latest = map(calendar.leading, calendar.periods(series.head.options.unit))
+    await _name_in_other_languages(job, series, next(latest, None))
+    await asyncio.to_thread(series.commit)
+    return Success({"named_in": language})
+
+
 async def _phrase_for(excerpt: str, model: Model) -> str | None:
     """Asked for as in the batch, so that it is worded as the others are."""
     try:
@@ -120,13 +156,14 @@ async def _phrase_for(excerpt: str, model: Model) -> str | None:
         return None  # The classifier places it after all.
 
 
-async def _split(job: Context, series: Series, asked: Split) -> list[int]:
-    """Returns the topic that was split, and the new ones."""
+async def _divide(job: Context, series: Series, asked: Split | Give) -> list[int]:
+    """Returns the topic that was split, if one was, and the new ones."""
     storage, in_thread = job.storage, SyncContext(job)
     assert storage
-    given = await in_english(asked.into, None if series.head.words else job.model)
+    wanted = asked.into if isinstance(asked, Split) else series.new_topics(asked.given)
+    given = await in_english(wanted, None if series.head.words else job.model)
 
-    def split() -> list[int]:
+    def divide() -> None:
         from jobmill.kinds.report.corrections import Division
         from jobmill.kinds.report.reading import embedder_of
         from jobmill.kinds.report.sample import Sample
@@ -134,13 +171,17 @@ async def _split(job: Context, series: Series, asked: Split) -> list[int]:
 
         sample = Sample(series, storage.records, embedder_of(series, in_thread))
         division = Division(series, sample, job.id, time.monotonic() + SECONDS_AT_A_STRETCH)
-        made = division.split(asked, given).made
+        if isinstance(asked, Split):
+            division.split(asked, given)
+        else:
+            division.give(given)
         if series.head.words:
             name_by_words(series, storage.records)
-        return made
 
-    made = await asyncio.get_running_loop().run_in_executor(_THREADS, split)
+    await asyncio.get_running_loop().run_in_executor(_THREADS, divide)
     if not series.head.words:
         await name_topics(series, job.model)
+        await _name_in_other_languages(job, series, None)
     await asyncio.to_thread(series.commit)
-    return [asked.topic, *made]
+    own = (edit for edit in series.edits.log if edit.job == job.id)
+    return [number for edit in own for number in (edit.topic, *edit.made) if number]

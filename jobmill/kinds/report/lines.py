@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import date, datetime
 from typing import NamedTuple
 
+from jobmill.errors import InputError
 from jobmill.kinds.report.periods import BARELY_BEGUN
 from jobmill.kinds.report.report import (
     Change,
@@ -18,6 +19,7 @@ from jobmill.kinds.report.report import (
     Trend,
     TrendReport,
 )
+from jobmill.llm.languages import language_name
 from jobmill.pages import LANGUAGES, translated
 from jobmill.schemas.values import clipped, dollars
 
@@ -187,6 +189,20 @@ def draft_lines(report: TrendReport) -> list[Line]:
     else:
         total = t("Tickets in this {unit}: {count}.", **totals)
     return [*lines, Line(total)][:LINES]
+
+
+def reworded(report: TrendReport, language: str | None) -> TrendReport:
+    """With its sentences in a reader's language. Its names and quotes stay as they are."""
+    wanted = language_name(language or report.language)
+    if wanted.partition(" (")[0] == report.language.partition(" (")[0]:
+        return report
+    if wanted.partition(" (")[0] not in LANGUAGES:
+        raise InputError(
+            f"This report can be read in {', '.join({report.language: '', **LANGUAGES})}."
+        )
+    other = report.model_copy(update={"language": wanted})
+    other.summary, other.notes = [line.text for line in draft_lines(other)], list(notes(other))
+    return other
 
 
 def wording_key(report: TrendReport, drafts: list[Line]) -> str:

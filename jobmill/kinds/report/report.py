@@ -65,7 +65,15 @@ class Check(BaseModel):
     """The first of the period, and the first after it."""
 
 
-Work = FinishedBatch | Split | Check
+class Give(BaseModel):
+    given: list[GivenTopic]
+
+
+class Translate(BaseModel):
+    language: str
+
+
+Work = FinishedBatch | Split | Check | Give | Translate
 
 
 class Judged(BaseModel):

@@ -47,12 +47,17 @@ class CountedTicket(BaseModel):
     placed_by: PlacedBy = "model"
     excerpt: str | None = None
     """How it begins, if its report had `--read`."""
+    chance: float | None = None
+    """How sure the classifier was, if it placed it."""
+    moved: bool = False
+    """A person put it in its topic."""
 
 
 def counted_tickets(
     series: Series, ledger_rows: Iterable[int], read: ReadRecords
 ) -> Iterator[CountedTicket]:
     entries, topics = map(series.ledger.at, ledger_rows), series.ticket_topics()
+    moved = {row for edit in series.edits.active.values() for row in edit.rows}
     while page := list(islice(entries, PAGE)):
         answers = earlier_answers(page, read)
         for entry in page:
@@ -66,7 +71,13 @@ def counted_tickets(
                 summary=answer.get("summary"),
                 placed_by=series.placed_by(row),
                 excerpt=answer.get(EXCERPT),
+                chance=_chance(entry) if series.placed_by(row) == "classifier" else None,
+                moved=row in moved,
             )
+
+
+def _chance(entry: Entry) -> float:
+    return (100 + entry.closeness) / 100
 
 
 def _values(entry: Entry, prefix: str) -> dict[str, str]:
@@ -95,7 +106,7 @@ def rows(records: Iterable[Record | None], series: Series, read: ReadRecords) ->
             if entry:
                 record["placed_by"] = series.placed_by(row)
             if entry and record["placed_by"] == "classifier":
-                record["chance"] = (100 + entry.closeness) / 100
+                record["chance"] = _chance(entry)
             record.pop(MARK, None)  # A tombstone has none.
             yield record | {"topic": topic_id(number), "topic_name": names.get(number)}
 

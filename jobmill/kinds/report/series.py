@@ -18,6 +18,7 @@ import hashlib
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
@@ -170,6 +171,8 @@ class Head(BaseModel):
     quotes: dict[str, str] = {}
     wordings: dict[str, list[str]] = {}
     """The latest reports' lines, by a digest of their drafts."""
+    also_named_in: list[str] = []
+    """The languages, beside its own, in which the model names its topics."""
 
 
 class Series:
@@ -193,6 +196,17 @@ class Series:
         """A job that was submitted before a change of the settings doesn't undo it."""
         settings = self.making.settings if self.making and self.stored_making else None
         self.head.options = settings.applied_to(options) if settings else options
+
+    @contextmanager
+    def speaking(self, language: str | None) -> Iterator[None]:
+        """Meanwhile it has its names in this language, if it has any. Nothing may be committed."""
+        own = self.head.options
+        if language in self.head.also_named_in:
+            self.head.options = own.model_copy(update={"language": language})
+        try:
+            yield
+        finally:
+            self.head.options = own
 
     def new_topics(self, given: Sequence[GivenTopic]) -> list[GivenTopic]:
         known = (
@@ -327,11 +341,16 @@ class Series:
         """By number. A topic that shares a name with an earlier one also shows its id."""
         names, taken = {}, set()
         for number in sorted(self.numbers, key=lambda number: number not in self.edits.names):
-            phrase = next(iter(self.topic(number).phrases.values()), f"t{number}")
-            name = self.proper_name(number) or as_name(phrase)
+            name = self.edits.names.get(number) or self.first_name(number)
             names[number] = f"{name} (t{number})" if name.casefold() in taken else name
             taken.add(name.casefold())
         return names
+
+    def first_name(self, number: int) -> str:
+        """What it is called unless someone renames it."""
+        topic = self.topic(number)
+        phrase = next(iter(topic.phrases.values()), f"t{number}")
+        return topic.given_name or topic.names.get(self.head.options.language) or as_name(phrase)
 
     def placed_by(self, row: int) -> PlacedBy:
         placed = self.ledger.values.get(PLACED)

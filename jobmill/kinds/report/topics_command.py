@@ -13,6 +13,7 @@ from jobmill.files.output import atomic_write, check_output, write_results
 from jobmill.kinds.report.operations import editing, topic_jobs, tracking
 from jobmill.kinds.report.operations import series as operations
 from jobmill.kinds.report.operations.handle import EditInfo, Series
+from jobmill.kinds.report.settings import Making
 from jobmill.producers.backend import Backend
 
 MOST_WRONG = 3
@@ -41,7 +42,15 @@ def _list(series: str | None, as_json: bool) -> None:
 
 @takes(operations.GetSeriesSettings, "settings")
 def _settings(backend: Backend, request: operations.GetSeriesSettings, as_json: bool) -> None:
-    making = request.perform(backend)
+    _show_settings(request.perform(backend), as_json)
+
+
+@takes(operations.ConfigureSeries, "configure")
+def _configure(backend: Backend, request: operations.ConfigureSeries, as_json: bool) -> None:
+    _show_settings(request.perform(backend), as_json)
+
+
+def _show_settings(making: Making, as_json: bool) -> None:
     if as_json:
         show_json(making.model_dump(mode="json"))
         return
@@ -95,13 +104,23 @@ def _split(backend: Backend, request: topic_jobs.SplitTopic, as_json: bool) -> N
     see_through(backend, request.perform(backend).id, as_json)
 
 
+@takes(topic_jobs.GiveTopics, "give")
+def _give(backend: Backend, request: topic_jobs.GiveTopics, as_json: bool) -> None:
+    see_through(backend, request.perform(backend).id, as_json)
+
+
+@takes(topic_jobs.TranslateTopics, "translate")
+def _translate(backend: Backend, request: topic_jobs.TranslateTopics, as_json: bool) -> None:
+    see_through(backend, request.perform(backend).id, as_json)
+
+
 @takes(topic_jobs.CheckTopics, "check")
 def _check(backend: Backend, request: topic_jobs.CheckTopics, as_json: bool) -> None:
     see_through(backend, request.perform(backend).id, as_json)
 
 
 def see_through(backend: Backend, job_id: str, as_json: bool) -> None:
-    """Wait for a split or a check, and show it."""
+    """Wait for a worker's work on the topics, and show it."""
     backend.adapter.on_open(job_id)
     if backend.adapter.detaches:
         results.show_detached(backend, job_id, as_json)
@@ -247,7 +266,7 @@ def _show_topic(topic_id: str, series: Series, as_json: bool) -> None:
 topics = click.Group(
     commands=[
         *(_list, _settings, _tickets, _check, _rename, _merge, _split, _move, _edits, _undo),
-        *(_track, _tracked, _untrack, _export, _import, _delete),
+        *(_give, _translate, _configure, _track, _tracked, _untrack, _export, _import, _delete),
     ],
     help="List, correct and check a series' topics, and export or import it.\n\n"
     "A TOPIC is an id, such as t12, or a name.",

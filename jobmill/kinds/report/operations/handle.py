@@ -13,7 +13,6 @@ from jobmill.errors import (
     NotFoundError,
 )
 from jobmill.files.notices import quoted
-from jobmill.kinds.report import REPORT
 from jobmill.kinds.report import series as stored
 from jobmill.kinds.report.edits import Edit, Edits
 from jobmill.kinds.report.given_topics import checked_name
@@ -23,10 +22,13 @@ from jobmill.kinds.report.operations.lookup import (
     TopicInfo,
     authorize,
     called,
+    edit_in_the_way,
     minutes_of,
     parts_of,
+    period_id,
     period_of,
     read_series,
+    report_of,
     require_free,
     topic_number,
     topics_of,
@@ -34,8 +36,10 @@ from jobmill.kinds.report.operations.lookup import (
 from jobmill.kinds.report.operations.topic_jobs import (
     AsyncTopicsJob,
     CheckTopics,
+    GiveTopics,
     SplitTopic,
     TopicsJob,
+    TranslateTopics,
 )
 from jobmill.kinds.report.operations.tracking import (
     ListTracked,
@@ -46,6 +50,7 @@ from jobmill.kinds.report.operations.tracking import (
 from jobmill.kinds.report.report import (
     PeriodFigures,
     TrendReport,
+    Unit,
 )
 from jobmill.kinds.report.rows import CountedTicket, counted_tickets
 from jobmill.kinds.report.settings import Making
@@ -110,6 +115,19 @@ class Series:
         """How it is made, and whose it is."""
         return self._read().making or Making()
 
+    def configure(self, *, period: Unit | None = None, ticket_url: str | None = None) -> Making:
+        """Change the settings that need no ticket to be read again. A blank URL removes it."""
+        given = {"period": period, "ticket_url": ticket_url}
+        while True:
+            authorize(self._backend, series := self._read())
+            making, _ = (series.making or Making()).given(
+                {name: value for name, value in given.items() if value is not None}
+            )
+            if period == "hour" and not any(series.ledger.columns["minute"]):
+                raise InputError("The series' tickets have no times of day, which hours need.")
+            if self._parts.swap("making", series.stored_making, stored.packed(making)):
+                return making
+
     def topics(self) -> list[TopicInfo]:
         """The largest first."""
         return topics_of(self._read())
@@ -122,7 +140,7 @@ class Series:
         return [
             PeriodInfo(
                 **dict(period.dates),
-                id=start.isoformat() if (start := period.dates.start) else str(period.first),
+                id=period_id(period),
                 tickets=calendar.count(period),
                 batch_id=series.head.inputs.get(period.key, stored.InputFacts()).batch_id,
                 leads=period in leading,
@@ -130,16 +148,12 @@ class Series:
             for period in periods
         ]
 
-    def report(self, period: date | str | None = None) -> TrendReport:
+    def report(self, period: date | str | None = None, language: str | None = None) -> TrendReport:
         """A period's report as the series stands now, by default the latest's. It makes no call.
 
-        `period` is any of its days, or its id.
+        `period` is any of its days, or its id. `language` is its reader's: English or Korean.
         """
-        if not REPORT.is_installed():
-            raise InputError(REPORT.how_to_install)
-        from jobmill.kinds.report.figures import build_report
-
-        return build_report(series := self._read(), period_of(series, period), self._records)
+        return report_of(self._backend, series := self._read(), period_of(series, period), language)
 
     def tickets(
         self, topic: str | None = None, period: date | str | None = None
@@ -221,10 +235,21 @@ class Series:
         revision: int | None = None,
     ) -> TopicsJob:
         """Divide a topic's tickets, past and future, into `parts`, or take out those `into`."""
-        into = [f"{n}: {words}" for n, words in into.items()] if isinstance(into, Mapping) else into
-        given = {"into": [into] if isinstance(into, str) else list(into), "parts": parts}
+        given = {"into": _as_lines(into), "parts": parts}
         given |= {"series": self.name, "topic": topic, "budget": budget, "revision": revision}
         return SplitTopic.of(given).perform(self._backend)
+
+    def give(
+        self, topics: Iterable[str] | Mapping[str, str], *, budget: float | None = None
+    ) -> TopicsJob:
+        """Add topics of your own: names, or names with what customers write."""
+        given = {"series": self.name, "topics": _as_lines(topics), "budget": budget}
+        return GiveTopics.of(given).perform(self._backend)
+
+    def translate(self, language: str, *, budget: float | None = None) -> TopicsJob:
+        """Have the model name the topics, and those of later reports, in this language too."""
+        given = {"series": self.name, "language": language, "budget": budget}
+        return TranslateTopics.of(given).perform(self._backend)
 
     def undo(self, edit: int | None = None, *, revision: int | None = None) -> EditInfo:
         """Take back an edit, by default the latest that stands."""
@@ -239,12 +264,8 @@ class Series:
                     f"There is no edit {f'{number} ' * (edit is not None)}to undo. "
                     "`jobmill topics edits SERIES` lists them."
                 )
-            made = set(edits.active[number].made)
-            for other, it in reversed(edits.active.items()):
-                if other > number and it.action != "rename" and it.topics & made:
-                    raise InputError(
-                        f"Edit {other} uses a topic that this one made. Undo it first."
-                    )
+            if other := edit_in_the_way(edits, number):
+                raise InputError(f"Edit {other} uses a topic that this one made. Undo it first.")
             return edits.without(number)
 
         (series := self._read()).edit(change)
@@ -311,6 +332,12 @@ class Series:
         return series, [row for row in rows if wanted in (None, topics[row])]
 
 
+def _as_lines(topics: Iterable[str] | Mapping[str, str]) -> list[str]:
+    if isinstance(topics, Mapping):
+        return [f"{name}: {words}" for name, words in topics.items()]
+    return [topics] if isinstance(topics, str) else list(topics)
+
+
 class AsyncSeries(Async):
     """`Series` for asyncio."""
 
@@ -319,6 +346,7 @@ class AsyncSeries(Async):
         self.name = sync.name
 
     settings = later(Series.settings)
+    configure = later(Series.configure)
     topics = later(Series.topics)
     periods = later(Series.periods)
     report = later(Series.report)
@@ -327,6 +355,8 @@ class AsyncSeries(Async):
     merge = later(Series.merge)
     move = later(Series.move)
     split = later(Series.split, AsyncTopicsJob)
+    give = later(Series.give, AsyncTopicsJob)
+    translate = later(Series.translate, AsyncTopicsJob)
     undo = later(Series.undo)
     edits = later(Series.edits)
     revision = later(Series.revision)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import date
+from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -11,12 +12,18 @@ from jobmill.errors import (
     NotFoundError,
 )
 from jobmill.files.notices import quoted
+from jobmill.kinds.report import REPORT
 from jobmill.kinds.report import series as stored
+from jobmill.kinds.report.edits import Edits
 from jobmill.kinds.report.given_topics import checked_name
+from jobmill.kinds.report.lines import reworded
 from jobmill.kinds.report.periods import Period, day_and_hour
+from jobmill.kinds.report.report import TrendReport
 from jobmill.kinds.report.settings import Making
+from jobmill.llm.languages import language_name
 from jobmill.producers.backend import Backend
 from jobmill.producers.operation import Flag
+from jobmill.store.jobs.records import read_records
 from jobmill.store.series import StoredSeries
 
 NO_TOPIC_WORD = "none"
@@ -25,6 +32,12 @@ Revision = Annotated[
     int | None,
     Field(description="The one that you saw. If there has been an edit since, this is refused."),
     Flag("N"),
+]
+
+
+ReadersLanguage = Annotated[
+    str | None,
+    Field(description="English or Korean, for its sentences. Default: the one it was made in."),
 ]
 
 
@@ -94,6 +107,13 @@ def require_free(series: stored.Series, name: str, own: int | None) -> None:
             raise InputError(f"t{other} has that name. Choose another, or merge the two.")
 
 
+def edit_in_the_way(edits: Edits, number: int) -> int | None:
+    """The latest edit that uses a topic which this one made, so that it can't be undone."""
+    made = set(edits.log[number - 1].made)
+    later = ((n, it) for n, it in reversed(edits.active.items()) if n > number)
+    return next((n for n, it in later if it.action != "rename" and it.topics & made), None)
+
+
 def minutes_of(series: stored.Series, asked: date | str | None) -> tuple[int, int] | None:
     span = period_of(series, asked).minutes if asked else None
     return (span.start, span.stop) if span else None
@@ -118,3 +138,20 @@ def period_of(series: stored.Series, asked: date | str | None) -> Period:
         if not asked or day in period.days:
             return period if asked else calendar.leading(period)
     raise NotFoundError(f"The series has no tickets{f' in the period of {text}' * bool(asked)}.")
+
+
+def period_id(period: Period) -> str:
+    return start.isoformat() if (start := period.dates.start) else str(period.first)
+
+
+def report_of(
+    backend: Backend, series: stored.Series, period: Period, language: str | None
+) -> TrendReport:
+    """As the series stands. `language` is its reader's."""
+    if not REPORT.is_installed():
+        raise InputError(REPORT.how_to_install)
+    from jobmill.kinds.report.figures import build_report
+
+    with series.speaking(language and language_name(language)):
+        report = build_report(series, period, partial(read_records, backend.store))
+    return reworded(report, language)

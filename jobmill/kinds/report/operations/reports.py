@@ -10,6 +10,7 @@ from itertools import repeat
 from typing import Any, Literal
 from urllib.parse import quote
 
+import orjson
 from pydantic import BaseModel, Field
 
 from jobmill import channels
@@ -24,8 +25,9 @@ from jobmill.files.record import ResultRow
 from jobmill.kinds.report import REPORT, notifying
 from jobmill.kinds.report import series as stored
 from jobmill.kinds.report.html import html_report
+from jobmill.kinds.report.lines import reworded
 from jobmill.kinds.report.news import NEWS, News, post_whole
-from jobmill.kinds.report.operations.lookup import parts_of
+from jobmill.kinds.report.operations.lookup import ReadersLanguage, parts_of
 from jobmill.kinds.report.report import ReportOptions, TrendReport
 from jobmill.kinds.report.rows import COLUMNS, PARTLY_READ_COLUMNS, rows
 from jobmill.producers.backend import Backend
@@ -155,6 +157,7 @@ class TrendFacts(BaseModel):
     is_report: bool = Field(
         default=False, description="Whether /reports/{id} has, or will have, a report."
     )
+    series: str | None = Field(default=None, description="The series that it adds to, or works on.")
 
 
 class TrendView(View):
@@ -163,7 +166,9 @@ class TrendView(View):
     facts_type = TrendFacts
 
     def facts(self) -> dict[str, Any]:
-        return {"is_report": _is_reported_on(self.stored)}
+        is_report = _is_reported_on(self.stored)
+        options = follow_up_fields(self.stored)["options"] if is_report else self.stored.options
+        return {"is_report": is_report, "series": orjson.loads(options or "{}").get("series")}
 
     def input_digest(self) -> str:
         """A report's jobs also depend on which tickets its series has."""
@@ -258,8 +263,10 @@ class GetTrendReportPage(_OnReport):
     route = "GET /reports/{batch_id}/report.html"
     media_types = ("text/html",)
 
+    language: ReadersLanguage = None
+
     def run(self, backend: Backend) -> Download:
-        return Download(html_report(self.finished(backend)), "text/html")
+        return Download(html_report(reworded(self.finished(backend), self.language)), "text/html")
 
 
 class RowPage(Page):

@@ -13,9 +13,10 @@ from jobmill.files.notices import quoted
 from jobmill.kinds.report import series as stored
 from jobmill.kinds.report.html import html_report
 from jobmill.kinds.report.operations.handle import PeriodInfo, Series
-from jobmill.kinds.report.operations.lookup import TopicInfo
+from jobmill.kinds.report.operations.lookup import ReadersLanguage, TopicInfo
 from jobmill.kinds.report.report import (
     TrendReport,
+    Unit,
 )
 from jobmill.kinds.report.rows import CountedTicket, counted_tickets
 from jobmill.kinds.report.settings import Making
@@ -77,6 +78,21 @@ class GetSeriesSettings(OnSeries):
         return self.opened(backend).settings()
 
 
+class ConfigureSeries(OnSeries):
+    """Change the settings for which no ticket is read again. The others go with a report."""
+
+    role = Role.SUBMIT
+    route = "POST /series/configure"
+
+    period: Unit | None = None
+    """Every past period is regrouped by it."""
+    ticket_url: str | None = None
+    """Links the page's tickets, as in https://help.example.com/tickets/{id}. A blank removes it."""
+
+    def run(self, backend: Backend) -> Making:
+        return self.opened(backend).configure(period=self.period, ticket_url=self.ticket_url)
+
+
 class Topics(BaseModel):
     series: str
     revision: int
@@ -118,8 +134,10 @@ class GetSeriesReport(_OnPeriod):
 
     route = "GET /series/report"
 
+    language: ReadersLanguage = None
+
     def run(self, backend: Backend) -> TrendReport:
-        return self.opened(backend).report(self.period)
+        return self.opened(backend).report(self.period, self.language)
 
 
 class GetSeriesPage(_OnPeriod):
@@ -128,8 +146,11 @@ class GetSeriesPage(_OnPeriod):
     route = "GET /series/report.html"
     media_types = ("text/html",)
 
+    language: ReadersLanguage = None
+
     def run(self, backend: Backend) -> Download:
-        return Download(html_report(self.opened(backend).report(self.period)), "text/html")
+        report = self.opened(backend).report(self.period, self.language)
+        return Download(html_report(report), "text/html")
 
 
 class TicketPage(Page):

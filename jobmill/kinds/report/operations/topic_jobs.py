@@ -1,4 +1,4 @@
-"""Splits and checks of a series' topics, which a worker does."""
+"""What a worker does to a series' topics: it splits, adds, translates and checks them."""
 
 from typing import Annotated, Literal
 
@@ -26,10 +26,15 @@ from jobmill.kinds.report.operations.lookup import (
 )
 from jobmill.kinds.report.report import (
     Check,
+    Give,
+    GivenTopic,
     Judged,
     ReportOptions,
     Split,
+    Translate,
+    Work,
 )
+from jobmill.llm.languages import language_name
 from jobmill.producers.backend import Backend
 from jobmill.producers.batches import Budget, read_job
 from jobmill.producers.calls import later
@@ -60,15 +65,13 @@ class TopicsOutcome(BaseModel):
     id: str
     state: Literal["pending", "paused", "finished"]
     problem: Problem | None = Field(default=None, description="Why it is paused, or has failed.")
-    topics: list[TopicInfo] = Field(
-        default=[], description="Of a split: the topic, and the new ones."
-    )
+    topics: list[TopicInfo] = Field(default=[], description="Those that were split, made or named.")
     checked: list[CheckedTopic] = Field(default=[], description="Of a check.")
     note: str | None = Field(default=None, description="Whose judgement a check is.")
 
 
 class TopicsJob(Job):
-    """A split or a check, which a worker does."""
+    """Work on a series' topics, such as a split or a check, which a worker does."""
 
     def __init__(self, backend: Backend, job_id: str) -> None:
         super().__init__(backend, job_id)
@@ -95,7 +98,10 @@ class TopicsJob(Job):
             outcome.problem = job.result.error or Problem(
                 code="cancelled", message="It was cancelled."
             )
-        elif split := record.get("split"):
+        elif language := record.get("named_in"):
+            with (series := read_series(self._backend, name)).speaking(language):
+                outcome.topics = topics_of(series)
+        elif (split := record.get("split")) is not None:
             topics = {topic.id: topic for topic in topics_of(read_series(self._backend, name))}
             outcome.topics = [topics[f"t{n}"] for n in split if f"t{n}" in topics]
         else:
@@ -137,7 +143,7 @@ class _ByAWorker(Operation):
     def reply(self, backend: Backend, result: TopicsJob) -> TopicsOutcome:
         return result._view()
 
-    def _submit(self, backend: Backend, series: stored.Series, work: Split | Check) -> TopicsJob:
+    def _submit(self, backend: Backend, series: stored.Series, work: Work) -> TopicsJob:
         """With the series' own model, which has seen its tickets already."""
         if not (backend.settings.redis_url or REPORT.is_installed()):
             raise InputError(REPORT.how_to_install)
@@ -172,12 +178,47 @@ class SplitTopic(_ByAWorker):
     def run(self, backend: Backend) -> TopicsJob:
         authorize(backend, series := read_series(backend, self.series))
         series.edits.require(self.revision)
-        into = read_topics(dict(it.partition(": ")[::2] for it in self.into), backend.notify)
-        for topic in into:
-            require_free(series, topic.name, None)
+        into = _new_topics(backend, series, self.into)
         number, by = topic_number(series, self.topic), backend.caller.name
         work = Split(topic=number, parts=self.parts, into=into, revision=self.revision, by=by)
         return self._submit(backend, series, work)
+
+
+class GiveTopics(_ByAWorker):
+    """Add topics of your own to a series. Its tickets, past and future, join those they fit."""
+
+    route = "POST /series/give"
+
+    series: str = Field(kw_only=False)
+    topics: Annotated[list[str], Flag("NAME")] = Field(min_length=1, kw_only=False)
+    """Each as "Name" or "Name: what customers write"."""
+
+    def run(self, backend: Backend) -> TopicsJob:
+        authorize(backend, series := read_series(backend, self.series))
+        if not series.numbers:
+            raise InputError("The series has no topics yet. Pass --topics to its next report.")
+        return self._submit(backend, series, Give(given=_new_topics(backend, series, self.topics)))
+
+
+class TranslateTopics(_ByAWorker):
+    """Have the model name the topics in a second language too, at one short call for each.
+
+    Later reports do the same for new topics. Names that people gave stay as they are.
+    """
+
+    route = "POST /series/translate"
+
+    series: str = Field(kw_only=False)
+    language: str = Field(kw_only=False)
+    """Its name or its code, such as Korean or ko."""
+
+    def run(self, backend: Backend) -> TopicsJob:
+        series, language = read_series(backend, self.series), language_name(self.language)
+        if series.head.words:
+            raise InputError("No model reads this series: its names are its tickets' own words.")
+        if language == series.head.options.language:
+            raise InputError(f"The topics are named in {language} already.")
+        return self._submit(backend, series, Translate(language=language))
 
 
 class CheckTopics(_ByAWorker):
@@ -202,7 +243,7 @@ class CheckTopics(_ByAWorker):
 
 
 class GetTopicsJob(Operation):
-    """Where a split or a check stands and, once it has finished, its outcome."""
+    """Where work on a series' topics stands and, once it has finished, its outcome."""
 
     role = Role.READ
     route = "GET /series/jobs/{job_id}"
@@ -215,6 +256,13 @@ class GetTopicsJob(Operation):
 
     def run(self, backend: Backend) -> TopicsOutcome:
         return TopicsJob(backend, self.job_id)._view()
+
+
+def _new_topics(backend: Backend, series: stored.Series, lines: list[str]) -> list[GivenTopic]:
+    topics = read_topics(dict(line.partition(": ")[::2] for line in lines), backend.notify)
+    for topic in topics:
+        require_free(series, topic.name, None)
+    return topics
 
 
 def is_topics_job(backend: Backend, batch_id: str) -> bool:
