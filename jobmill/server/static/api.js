@@ -71,6 +71,17 @@ export const get = (path, query, options) => send("GET", path, { query, ...optio
 export const post = (path, options = {}) => send("POST", path, options, asJson);
 export const remove = (path) => send("DELETE", path, {}, () => {});
 
+const keys = new Map();
+
+// The same request keeps its key until it succeeds, so pressing again after a lost reply starts nothing twice.
+export async function postOnce(path, json) {
+  const request = JSON.stringify([path, json]);
+  if (!keys.has(request)) keys.set(request, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const made = await post(path, { json, key: keys.get(request), patient: true });
+  keys.delete(request);
+  return made;
+}
+
 // A plain link can't carry the token.
 export async function download(path, name, options = {}) {
   const file = await send(options.form ? "POST" : "GET", path, { ...options, patient: true }, (reply) => reply.blob());

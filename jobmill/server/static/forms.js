@@ -4,7 +4,7 @@ import { say } from "./actions.js";
 import { refresh } from "./data.js";
 import { h, redraw } from "./dom.js";
 import { explainRefusal } from "./messages.js";
-import { t } from "./words.js";
+import { readDollars, t } from "./words.js";
 
 // With `field`, it is shown under the field of that name.
 export class Mistake extends Error {
@@ -20,6 +20,13 @@ export function tick(label, hint, checked, onchange, attributes = { type: "check
   return h("label.tick", h("input", { ...attributes, checked, onchange }), h("span", h("span.name", label), hint && h("small", hint)));
 }
 
+// For `form`. `readDollars` gives the amount of its text.
+export const budgetField = (own) => ({
+  name: "budget", label: t("Budget"), inputmode: "decimal", placeholder: t("No limit"), hint: t("In US dollars. It pauses before it would cost more."),
+  check: (text) => Number.isNaN(readDollars(text)) && t("Write an amount in dollars, such as 5 or $12.50."),
+  ...own,
+});
+
 const drafts = new Map();
 
 export const discard = (id) => drafts.delete(id);
@@ -30,6 +37,7 @@ const isField = (item) => item.constructor === Object;
 
 // `fields` is a list, or makes one from the values. A field is {name, label, value, hint, type,
 // options, required, check, wide, ...attributes}, and anything else in the list is drawn as it is.
+// The function's second argument says that the values are final, so that it can ask the server about them.
 // Only edits are kept, under `id`, and `run` gets only the fields that show. A text that it gives is shown.
 export function form(id, { fields, submit, run, style = "primary", tools }) {
   if (!drafts.has(id)) drafts.set(id, { edits: new Map() });
@@ -41,10 +49,10 @@ export function form(id, { fields, submit, run, style = "primary", tools }) {
     return given.map(String).find((one) => !listed || listed.includes(one)) ?? listed?.[0] ?? "";
   };
   const valuesOf = (items) => new Map(items.filter(isField).map((one) => [one.name, valueOf(one)]));
-  const itemsFor = (values) => [typeof fields === "function" ? fields(new Proxy({}, { get: (_, name) => values.get(name) ?? "" })) : fields]
+  const itemsFor = (values, isFinal) => [typeof fields === "function" ? fields(new Proxy({}, { get: (_, name) => values.get(name) ?? "" }), isFinal) : fields]
     .flat(Infinity).filter(Boolean);
-  // Which fields there are may depend on what the others start with.
-  const items = itemsFor(valuesOf(itemsFor(draft.edits)));
+  // Which fields there are, and what they start with, may depend on the others, up to three deep.
+  const items = itemsFor([1, 2, 3].reduce((values) => valuesOf(itemsFor(values, false)), draft.edits), true);
 
   async function onsubmit(event) {
     event.preventDefault();

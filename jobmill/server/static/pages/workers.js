@@ -34,7 +34,7 @@ function troubles(overview) {
   return [
     n > 0 && { tone: "bad", title: t("One job has no worker to run it|{n} jobs have no worker to run them", { n }), text: t("Tell whoever runs jobmill.") },
     ...archive.problems.map((problem) => ({ tone: "bad", title: t("Results aren't being archived"), text: plainly(problem) })),
-    ...notices.map((text) => ({ tone: "warn", title: t("A note for whoever runs jobmill"), text: plainly(text) })),
+    ...notices.map(plainly).map((text) => text && { tone: "warn", title: t("A note for whoever runs jobmill"), text }),
   ].filter(Boolean);
 }
 
