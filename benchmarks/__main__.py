@@ -8,6 +8,7 @@ import sys
 import time
 
 from benchmarks import (
+    backlog,
     ceiling,
     concurrency,
     features,
@@ -45,6 +46,7 @@ def main() -> int:
     met[lua_calls] = report.run(lua_calls.measure, **{"jobs": MILLION} if million else {})
     if million:
         met[scale] = report.run(scale.measure, tickets=MILLION)
+        met[backlog] = report.run(backlog.measure, tickets=MILLION)
     missed = ", ".join(module.__name__ for module, is_met in met.items() if not is_met)
     verdict = f"Targets were missed in {missed}." if missed else "Every target was met."
     print(f"\n{verdict} It took {(time.monotonic() - started) / 60:.1f} minutes.")

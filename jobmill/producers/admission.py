@@ -1,17 +1,21 @@
 """Holds a producer back until Redis has room for its jobs, and for what they will leave behind.
 
-`Admission` keeps to `maxmemory`. `Backlog` keeps a large batch small in any Redis.
+`Admission` keeps to `maxmemory`. `Backlog` keeps what waits small in any Redis.
 """
 
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from jobmill.errors import RedisFullError
+from jobmill.schemas.callers import DEFAULT_TEAM
 from jobmill.store import fleet, memory
+from jobmill.store.archive.layout import Archive
+from jobmill.store.archive.reading import open_archive
 from jobmill.store.connection import Store
 from jobmill.store.events import topic
-from jobmill.store.jobs import batches
+from jobmill.store.jobs import batches, overflow
 from jobmill.store.jobs.spec import StoredBatch
 from jobmill.store.memory import FULL, FULL_FOR_BATCHES, SHORT, Memory
 from jobmill.store.overview import explained
@@ -108,35 +112,81 @@ class Admission:
 
 
 class Backlog:
-    """Feeds a batch its inputs as its workers get through them.
+    """Keeps the inputs that wait in Redis to `MOST_WAITING_BYTES` for a team.
 
-    It refuses nothing: if they don't, the rest goes in at once, so that the producer may leave.
+    A producer that waits anyway feeds its batch as the workers get through it. What doesn't fit
+    even so waits in the archive. It refuses nothing, so that the producer may always leave.
     """
 
-    def __init__(self, store: Store, batch_id: str, narrate: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        batch_id: str,
+        narrate: Callable[[str], None] | None,
+        notify: Callable[[str], None],
+        *,
+        is_beside_a_worker: bool,
+    ) -> None:
+        """Without `narrate`, nobody waits for the batch."""
         self._store = store
         self._batch_id = batch_id
         self._narrate = narrate
+        self._notify = notify
+        self._is_beside_a_worker = is_beside_a_worker
         self._seen = self._seen_bytes = 0
         self._left = 0
         """How many jobs had left the backlog when it last looked."""
+        self._can_overflow = True
+        self._others = 0.0, 0.0
+        """When to measure again what other batches have waiting, and the last measure."""
         self._drained_at = time.monotonic()
         self._next_line = self._drained_at + PROGRESS_SECONDS
 
-    def wait_to_send(self, first: int, inputs: Sequence[bytes]) -> None:
-        """`first` is how many the batch has before these."""
+    def make_room(self, first: int, inputs: Sequence[bytes]) -> Sequence[bytes]:
+        """Return what Redis is to store for these. `first` is how many the batch has before."""
         self._seen += len(inputs)
         self._seen_bytes += sum(map(len, inputs))
-        most_waiting = MOST_WAITING_BYTES * self._seen / self._seen_bytes
-        if first - self._left > most_waiting:
-            for _ in polls(first=0.05, longest=0.5):
-                if not self._is_worth_a_wait() or first - self._left <= most_waiting:
-                    return
+        each = self._seen_bytes / self._seen
+        enough = first - MOST_WAITING_BYTES / each
+        for _ in polls(first=0.05, longest=0.5):
+            if self._left >= enough or not self._is_worth_a_wait(enough):
+                break
+        own = (first - self._left) * each
+        if first and self._can_overflow and own + self._of_others() > MOST_WAITING_BYTES:
+            try:
+                return overflow.write(self._archive, self._batch_id, inputs)
+            except OSError as error:
+                self._can_overflow = False
+                self._notify(
+                    f"Over {MOST_WAITING_BYTES // 10**6} MB of inputs are waiting, and the rest "
+                    f"takes Redis's memory too, since it can't wait in the workers' archive: "
+                    f"{error.strerror or error}. Set JOBMILL_ARCHIVE_URL as they have it."
+                )
+        return inputs
 
-    def _is_worth_a_wait(self) -> bool:
+    def _of_others(self) -> float:
+        if (now := time.monotonic()) > self._others[0]:
+            waiting = overflow.waiting_bytes(self._store, but_for=self._batch_id)
+            self._others = now + PROGRESS_SECONDS, waiting
+        return self._others[1]
+
+    @cached_property
+    def _archive(self) -> Archive:
+        """A copy of it has the same id, and no worker would look there."""
+        store, archive = self._store, open_archive(self._store)
+        if not self._is_beside_a_worker:
+            theirs = topic.archive_progress(store.for_team(DEFAULT_TEAM)).location
+            if not theirs or Archive(theirs, store.team).location != archive.location:
+                raise OSError(f"it is at {theirs}" if theirs else "no worker has made one yet")
+        return archive
+
+    def _is_worth_a_wait(self, enough: float) -> bool:
+        """Until so many jobs have left the backlog."""
         batch, now = batches.read_batch(self._store, self._batch_id), time.monotonic()
         # A person or the Batch API may take days, and the jobs behind those needn't wait for that.
         self._left = batch.counts.ended + batch.awaiting_approval + batch.at_provider
+        if self._left >= enough or not self._narrate:
+            return False
         if _drains(self._store, batch):
             self._drained_at = now
         if batch.state != "running" or now > self._drained_at + PATIENCE_SECONDS:

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import orjson
@@ -85,7 +85,9 @@ class Submission:
             remote_batches.choose(store, batch_id, spec.provider_batch)
         self._backend, adapter = backend, backend.adapter
         is_hurried = adapter.detaches or adapter.is_scheduled or adapter.face == "http"
-        self._backlog = None if is_hurried else Backlog(store, batch_id, adapter.narrate)
+        voices = None if is_hurried else adapter.narrate, backend.notify
+        is_beside = backend.is_embedded or adapter.is_scheduled
+        self._backlog = Backlog(store, batch_id, *voices, is_beside_a_worker=is_beside)
         self._screen = Screen.of(store, spec, BUILT_IN)
         self._metadata = spec.metadata
         is_reworded = self.batch.options != spec.options
@@ -117,14 +119,14 @@ class Submission:
                 raise KeyReused(batch.id)
         if (seal and self._sent < stored_total) or (batch.is_sealed and self._sent > stored_total):
             raise KeyReused(batch.id)
+        stored: Sequence[bytes] = chunk
         if self._sent > stored_total:
-            if self._backlog and chunk:
-                self._backlog.wait_to_send(first, chunk)
+            stored = chunk and self._backlog.make_room(first, chunk)
             self._backend.admission.admit(size, len(chunk), batch_id=batch.id)
         if self._sent > stored_total or seal:
             store, digest = self._backend.store, self._hash.hexdigest()
             batches.submit(
-                store, batch.id, first, chunk, seal=seal, digest=digest, screen=self._screen
+                store, batch.id, first, chunk, stored, seal=seal, digest=digest, screen=self._screen
             )
         if seal and self._screen and (count := self._screen.left_out):
             self._backend.notify(f"Leaving out {count:,} of {self._sent:,} inputs: erased earlier.")

@@ -1,13 +1,15 @@
 """One attempt at a job: runs its handler, stores its steps, and words what happens as an ending."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -24,6 +26,7 @@ from jobmill.errors import (
 from jobmill.handlers.context import Context, Progress
 from jobmill.handlers.journal import Journal, RecordingModel, digest
 from jobmill.llm.calls import JobModel
+from jobmill.llm.waits import Retry
 from jobmill.logs import log
 from jobmill.schemas.kinds import Success
 from jobmill.schemas.records import FORMAT_VERSION, MICROS_PER_POINT, NANOS_PER_USD, JobStatus
@@ -34,10 +37,11 @@ from jobmill.settings import Settings
 from jobmill.store import memory, sessions
 from jobmill.store.connection import Store
 from jobmill.store.ids import job_id
-from jobmill.store.jobs import steps, tool_calls
+from jobmill.store.jobs import overflow, steps, tool_calls
 from jobmill.store.jobs.leases import Claim, ClaimedJob, Ending, Leases, Outcome, Submitted
 from jobmill.store.jobs.spec import FIGURE, NOTICE
 from jobmill.store.series import JobStorage
+from jobmill.waiting import backoff
 from jobmill.workers.handler import Handler
 from jobmill.workers.models import ReplayingModel, RequestFiled
 from jobmill.workers.shared_call import SharedCall
@@ -54,10 +58,11 @@ WAIT_FOR_EACH_DEFERRAL = 0.1
 LONGEST_IMPOSED_WAIT = 60
 HASTY_SECONDS = 1
 FULL_REDIS_SECONDS = 5
+FILES_KEPT = 8
 
 
 class StepStore:
-    """All that an attempt asks of Redis before its commit. All but `write` and `note` block."""
+    """All that an attempt asks of the store before its commit. Most of its methods block."""
 
     def __init__(self, leases: Leases, save_now: Callable[[Store, list[str]], None]) -> None:
         self.worker = leases.worker
@@ -66,6 +71,9 @@ class StepStore:
         # A job waits for its writes, so none is held back to gather others.
         self._write = SharedCall(partial(steps.record, leases), most_waits=0)
         self._note = SharedCall(partial(leases.by_team, send=self._send_notes), most_waits=0)
+        self._readers = ThreadPoolExecutor(FILES_KEPT)
+        self.read_file = lru_cache(FILES_KEPT)(self._start_reading)
+        """Of inputs that wait in the archive. One has those of several slices."""
 
     def write(self, write: steps.StepWrite) -> asyncio.Future[Outcome]:
         return self._write(write)
@@ -90,6 +98,9 @@ class StepStore:
         share = memory.FULL if claim.batch.depth else memory.FULL_FOR_BATCHES
         need = sum(memory.footprint(job.encoded) for job in submitted)
         return memory.measure(claim.store).room_below(share) >= need
+
+    def _start_reading(self, team: str, file: str) -> Future[bytes]:
+        return self._readers.submit(overflow.read, self._leases.store.for_team(team), file)
 
     def _send_notes(self, store: Store, notes: list[tool_calls.Note]) -> list[bytes]:
         self._save_now(store, tool_calls.note(store, notes))
@@ -207,6 +218,9 @@ class Execution:
         self.id = job_id(claim.batch.id, job.index)
         self.stopped_by: JobFailed | JobDeferred | None = None
         """Why the worker has cancelled its task. A handler can raise `CancelledError` too."""
+        is_stub = job.body.startswith(overflow.MARK)
+        self._stub = overflow.Stub.of(claim.batch.id, job.body) if is_stub else None
+        self.input_bytes = self._stub.size if self._stub else len(job.body)
         self.trace: AttemptTrace | None = None
         self._progress = Progress(waits=model.waits, depth=claim.batch.depth)
         self._session: JobSession | None = None
@@ -328,6 +342,8 @@ class Execution:
                 "Your code has changed since this run began, and a run is of one version. "
                 "Start a new one, once all workers have the same code.",
             )
+        if self._stub:
+            self.job.body = await self._read_input(self._stub, settings)
         options = handler.options(claim.batch.options)
         metadata = plain(known["metadata"]) if "metadata" in known else {}  # The handler's copy.
         progress, self._session = self._progress, self._open_session()
@@ -346,6 +362,31 @@ class Execution:
         if journal.calls_in_flight:
             await self._let_calls_finish()
         return success
+
+    async def _read_input(self, stub: overflow.Stub, settings: Settings) -> bytes:
+        since, failures, read_file = time.monotonic(), itertools.count(1), self._steps.read_file
+        while True:
+            reading = read_file(self.claim.store.team, stub.file)
+            try:
+                if not reading.done():
+                    await asyncio.shield(asyncio.wrap_future(reading))
+                body = stub.body_in(reading.result())
+            except FileNotFoundError:
+                body = None
+            except OSError as error:
+                read_file.cache_clear()
+                due = time.monotonic() + backoff(next(failures), settings.backoff_seconds)
+                cause = str(error.strerror or error)
+                await self.model.waits.back_off(Retry("the archive", "", cause, since, due))
+                continue
+            if body is None:
+                read_file.cache_clear()
+                raise JobFailed(
+                    "input_lost",
+                    f"Its input waited in the archive's {stub.file}, which is missing or damaged. "
+                    "Put that back and retry the job, or submit it again.",
+                )
+            return body
 
     def _open_session(self) -> JobSession | None:
         if not self.claim.batch.session:

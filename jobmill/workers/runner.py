@@ -161,9 +161,9 @@ class Runner:
         has_thread = not self._handlers[claim.batch.kind].is_async
         share, model_for = self._shares.of(claim.store.team), self._models.for_slice(claim)
         for job in claim.jobs:
-            self._capacity.weigh(len(job.body))
             waits = Waits(self._capacity.set_aside, has_thread=has_thread, share=share)
             execution = Execution(claim, job, model_for(job, waits), self._steps)
+            self._capacity.weigh(execution.input_bytes)
             task = self.loop.create_task(self._see_through(execution, urgent), name=execution.id)
             self._jobs[execution] = task
             if self._is_draining:
@@ -192,7 +192,7 @@ class Runner:
                 ending = execution.hand_back()
             finally:
                 self._shares.release(claim.store.team, 1, urgent=urgent)
-                self._capacity.finish(len(job.body))
+                self._capacity.finish(execution.input_bytes)
             if ending.pause:
                 self._halt(lambda other: other.claim.batch.id == claim.batch.id)
             self._committing.add(execution)

@@ -12,6 +12,7 @@ archive.json                                     the archive's id
 index/<its id's end>/<single job>.json           its hash, once Redis has forgotten it
 index/<its id's end>/<batch>.hashes              a hash of each job's text
 erased/<name>.json                               keyed hashes of erased tickets
+waiting/<batch>.<name>                           encrypted inputs, as `overflow.py` has them
 state/<number>.keys, <number>.base                Redis's lasting keys, as `lasting.py` has them
 teams/<team>/...                                 the same but the id, for any team but the default
 """

@@ -20,6 +20,7 @@ from jobmill.schemas.metadata import Metadata
 from jobmill.schemas.records import BatchStatus, Priority, newer_format
 from jobmill.store.connection import LONGEST_BLOCK_SECONDS, Store, decode_hash
 from jobmill.store.ids import job_id, new_batch_id
+from jobmill.store.jobs import overflow
 from jobmill.store.jobs.erased_tickets import Screen
 from jobmill.store.jobs.records import (
     PAGE,
@@ -92,6 +93,7 @@ def submit(
     batch_id: str,
     first: int,
     inputs: Sequence[bytes],
+    stored: Sequence[bytes] | None = None,
     *,
     seal: bool,
     digest: str | None = None,
@@ -99,10 +101,11 @@ def submit(
 ) -> None:
     """Store up to `PAGE` encoded inputs, the first of them at index `first`.
 
+    `stored` has the stubs of those that wait in the archive, in their places.
     `digest` stands for the batch's inputs up to the last of these, and is kept with its total.
     """
     args = {"batch": batch_id, "first": first, "seal": seal, "digest": digest}
-    outcome, total = _submit(store, args, inputs, screen)
+    outcome, total = _submit(store, args, inputs, stored or inputs, screen)
     _raise_for(outcome, batch_id)
     if outcome == b"sealed":
         raise JobmillError(f"Batch {batch_id} was cancelled while it was being submitted.")
@@ -123,14 +126,21 @@ def submit_single(
 ) -> None:
     """Store one job on its own, unless this id is taken already."""
     args = {"batch": single_id, "first": 0, "seal": True, "fields": [*spec.fields(), "single", "1"]}
-    outcome, _ = _submit(store, args | {"digest": digest}, [encoded_input], screen)
+    inputs = [encoded_input]
+    outcome, _ = _submit(store, args | {"digest": digest}, inputs, inputs, screen)
     _raise_for(outcome, single_id)
 
 
 def _submit(
-    store: Store, args: dict[str, Any], inputs: Sequence[bytes], screen: Screen | None
+    store: Store,
+    args: dict[str, Any],
+    inputs: Sequence[bytes],
+    stored: Sequence[bytes],
+    screen: Screen | None,
 ) -> Any:
-    return screen.submit(args, inputs) if screen else store.run_replicated("submit", args, *inputs)
+    if screen:
+        return screen.submit(args, inputs, stored)
+    return store.run_replicated("submit", args, *stored)
 
 
 def read_batch(store: Store, batch_id: str) -> StoredBatch:
@@ -350,7 +360,13 @@ def known_fields(store: Store, batch_id: str, index: int) -> dict[str, Any]:
 def input_of(store: Store, batch_id: str, index: int) -> bytes:
     """A job's input as JSON, which is null unless the job may still run."""
     stored = store.redis.hget(store.keys.INPUTS + batch_id, index)
-    return decode_input(stored)[1] if stored else b"null"
+    body = decode_input(stored)[1] if stored else b"null"
+    if not body.startswith(overflow.MARK):
+        return body
+    stub = overflow.Stub.of(batch_id, body)
+    with suppress(OSError):
+        return stub.body_in(overflow.read(store, stub.file)) or b"null"
+    return b"null"
 
 
 def input_text(store: Store, batch_id: str, index: int) -> str | None:

@@ -163,10 +163,10 @@ class Screen:
         """A turn comes from no export, and a verdict must be on all of its jobs."""
         return None if spec.session or spec.goal else cls(store, spec, kinds)
 
-    def submit(self, args: dict[str, Any], inputs: Sequence[bytes]) -> Any:
+    def submit(self, args: dict[str, Any], inputs: Sequence[bytes], stored: Sequence[bytes]) -> Any:
         store, hashes = self._store, list(map(text_hash, inputs))
         while True:
-            index, bulk, kept = _indexes.get(store) or _Index(), list(inputs), hashes.copy()
+            index, bulk, kept = _indexes.get(store) or _Index(), list(stored), hashes.copy()
             left_out = self._find(index, args["batch"], args["first"], inputs, hashes)
             for place, erasure in left_out.items():
                 name = job_id(args["batch"], args["first"] + place)

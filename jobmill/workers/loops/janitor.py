@@ -4,6 +4,7 @@ is short removes what the archive has, in the order of what is least missed."""
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from jobmill.background import BackgroundLoop
@@ -12,6 +13,7 @@ from jobmill.settings import Settings
 from jobmill.store import fleet, memory
 from jobmill.store.connection import Store
 from jobmill.store.events import replay, topic
+from jobmill.store.jobs import overflow
 from jobmill.store.lease import Lease
 from jobmill.store.memory import FinishedWalk, Memory
 from jobmill.waiting import polls
@@ -27,6 +29,8 @@ LEAST_TOPIC_SHARE = 0.04
 """Lets subscribers that keep up do without the archive."""
 EVENT_BYTES = 1000
 FREEING_SECONDS = 2
+LEASES_BETWEEN_LISTINGS = 6
+"""A bucket charges for each."""
 NEARLY_SHORT = 0.5
 """A large batch keeps Redis above this share, and its producer waits for each piece of room."""
 CACHE_IS_FULL = "the cache is at JOBMILL_CACHE_MB; what it drops is paid for if it comes again"
@@ -48,6 +52,7 @@ class Janitor(BackgroundLoop):
         self._cache_cursor = "0"
         self._was_short = self._has_filled_cache = False
         self._problem: str | None = None
+        self._next_listing = 0.0
 
     def step(self) -> float:
         if not self._is_leading():
@@ -60,6 +65,7 @@ class Janitor(BackgroundLoop):
         if is_short:
             self._archiver.nudge()
             self._make_room(now)
+        self._remove_spent_inputs()
         if not self._keep_limits(now):
             return 0
         return 0.1 if is_nearly_short and now.expected else 0.2 if is_short else 1
@@ -103,6 +109,13 @@ class Janitor(BackgroundLoop):
         if now.used > PACK_ABOVE_BYTES:
             work.append(self._pack())
         return sum(map(self._work_briefly, work)) == len(work)
+
+    def _remove_spent_inputs(self) -> None:
+        if (now := time.monotonic()) >= self._next_listing:
+            self._next_listing = now + LEASES_BETWEEN_LISTINGS * self._settings.lease_seconds
+            for store in self._store.all_teams():
+                with suppress(OSError):  # The archiver says what is wrong.
+                    overflow.remove_spent(store)
 
     def _work_briefly(self, pieces: Pieces) -> bool:
         deadline = time.monotonic() + 0.2
