@@ -19,7 +19,8 @@ from typing import Any
 
 from jobmill.errors import InputError
 from jobmill.schemas.callers import DEFAULT_TEAM
-from jobmill.settings import Settings
+from jobmill.schemas.kinds import how_to_install
+from jobmill.settings import Settings, revealed
 
 DEFAULT = "default"
 SEND_SECONDS = 30
@@ -40,8 +41,8 @@ class Message:
 
 def known(settings: Settings) -> dict[str, list[str]]:
     """The URLs of each channel that this process can send to, by "TEAM/NAME"."""
-    listed = [(DEFAULT_TEAM, DEFAULT, url) for url in _words(settings.notify_urls)]
-    for number, entry in enumerate(_words(settings.channels), 1):
+    listed = [(DEFAULT_TEAM, DEFAULT, url) for url in revealed(settings.notify_urls).split()]
+    for number, entry in enumerate(revealed(settings.channels).split(), 1):
         if not (found := _NAMED.fullmatch(entry)):
             raise InputError(
                 f"Bad setting JOBMILL_CHANNELS: entry {number} isn't NAME=URL. Separate the "
@@ -89,10 +90,7 @@ def check_urls(urls: Sequence[str]) -> None:
 def recipients(url: str) -> dict[str, Any]:
     """A sender for each mailbox or channel of a URL, so that one can fail without the others."""
     if not find_spec("apprise"):
-        raise InputError(
-            "Notifications need the extra `report`. Install it from jobmill's source folder: "
-            "pip install '/path/to/jobmill[report]'"
-        )
+        raise InputError(how_to_install("report"))
     import apprise
     from apprise.plugins.email import NotifyEmail
 
@@ -140,7 +138,3 @@ def send(sender: Any, message: Message) -> bool:
 
 def _folder(settings: Settings) -> Path:
     return settings.data_dir.expanduser().absolute() / "channels"
-
-
-def _words(secret: Any) -> list[str]:
-    return secret.get_secret_value().split() if secret else []

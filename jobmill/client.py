@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
 from jobmill.embedded.backend import connect
-from jobmill.errors import InputError, RedisLostError
+from jobmill.errors import RedisLostError
 from jobmill.kinds.catalog import BUILT_IN
 from jobmill.producers.approvals import Approve, Deny, ListApprovals
 from jobmill.producers.backend import Adapter, Backend
@@ -52,8 +52,6 @@ class Client(KindCalls):
     """
 
     def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
-        if unknown := settings.keys() - Settings.model_fields.keys():
-            raise InputError(f"There is no setting named {min(unknown)!r}. See docs/settings.md.")
         if redis_url:
             settings["redis_url"] = redis_url
         self._backend = connect(Settings.load(**settings), logging.getLogger("jobmill").warning)

@@ -217,6 +217,8 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """Read the settings, turning a bad one into an error that names its variable."""
+        if unknown := overrides.keys() - {*cls.model_fields, "_env_file"}:
+            raise InputError(f"There is no setting named {min(unknown)!r}. See docs/settings.md.")
         try:
             return cls(**overrides)
         except ValidationError as error:

@@ -24,7 +24,7 @@ from pydantic import BaseModel
 import jobmill
 from jobmill.cli import COMMANDS, main
 from jobmill.producers.operation import Flag, Http, Operation, marker
-from jobmill.schemas.events import json_schemas
+from jobmill.schemas.events import Event
 from jobmill.server import app, events
 from jobmill.settings import Settings
 
@@ -82,8 +82,13 @@ def files():
         return found[1] + "\n" + "\n\n".join(filter(None, blocks)) + "\n\n"
 
     pages = {DOCS / name: PART.sub(fill, (DOCS / name).read_text()) for name in PAGES}
-    schemas = json_schemas().items()
-    return pages | {DOCS / "schemas" / n: json.dumps(it, indent=2) + "\n" for n, it in schemas}
+    return pages | dict(map(json_schema, Event.__subclasses__()))
+
+
+def json_schema(event):
+    name = re.sub("(?<=.)(?=[A-Z])", "-", event.__name__).lower()
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | event.model_json_schema()
+    return DOCS / "schemas" / f"{name}.json", json.dumps(schema, indent=2) + "\n"
 
 
 def operations():

@@ -17,7 +17,7 @@ from jobmill.schemas.approvals import Approval
 def _list(backend: Backend, request: ListApprovals, as_json: bool) -> None:
     for approval in (pending := request.perform(backend)):
         if as_json:
-            show_json(approval.model_dump(mode="json"))
+            show_json(approval)
         else:
             _show(approval)
     if not pending:
@@ -29,7 +29,7 @@ def _decide(backend: Backend, request: Decide, as_json: bool) -> None:
         request.by = getpass.getuser()
     approval = request.perform(backend)
     if as_json:
-        show_json(approval.model_dump(mode="json"))
+        show_json(approval)
     else:
         show(f"{request.status.capitalize()} {approval.call}")
     if backend.is_embedded and not GetOverview().perform(backend).workers:

@@ -21,7 +21,7 @@ def erase(backend: Backend, request: Erase, as_json: bool) -> None:
             interrupt.add_note("The erasure isn't complete. Run the same command again.")
         raise
     if as_json:
-        show_json(erasure.model_dump())
+        show_json(erasure)
     elif not erasure.is_empty:
         _describe(erasure)
     for notice in erasure.notices:

@@ -76,7 +76,7 @@ def _print_secret() -> None:
 
 def _show_groups(statuses: list[GroupStatus], as_json: bool, if_none: str) -> None:
     if as_json:
-        show_json([status.model_dump(mode="json") for status in statuses], indent=2)
+        show_json(statuses, indent=2)
     elif not statuses:
         show(if_none)
     else:

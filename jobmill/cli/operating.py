@@ -17,6 +17,7 @@ from jobmill.producers.doctor import Examine
 from jobmill.producers.restoring import Restore
 from jobmill.producers.scheduling import announce_tokens
 from jobmill.producers.system import RunAudit
+from jobmill.schemas.kinds import how_to_install
 from jobmill.server.address import listen
 from jobmill.server.tokens import read_tokens
 from jobmill.settings import Settings
@@ -40,7 +41,7 @@ def _check_processes(_: click.Context, __: click.Parameter, given: str | None) -
     "kinds",
     multiple=True,
     metavar="KIND",
-    help="Take only these jobs: summarize, run, eval or a kind of your own. Default: all.",
+    help="Take only jobs of this kind, such as summarize or one of your own. Default: all.",
 )
 @click.option("--concurrency", type=int, metavar="N", help="Overrides JOBMILL_CONCURRENCY.")
 @click.option(
@@ -98,10 +99,7 @@ def serve(host: str, port: int) -> None:
     answers the requests under way, and exits 0.
     """
     if not all(map(find_spec, _SERVER_EXTRA)):
-        raise InputError(
-            "The server is an extra. Install it from jobmill's source folder: "
-            "pip install '/path/to/jobmill[server]'"
-        )
+        raise InputError(how_to_install("server"))
     settings = Settings.load()
     tokens = read_tokens(settings)
     with (
@@ -138,13 +136,13 @@ def doctor(backend: Backend, request: Examine, as_json: bool) -> None:
 def audit(backend: Backend, request: RunAudit, as_json: bool) -> None:
     report = request.perform(backend)
     if as_json:
-        show_json(report.model_dump(), indent=2)
+        show_json(report, indent=2)
     else:
         for mismatch in report.mismatches:
             show(mismatch)
         show(
             f"{plural(report.mismatch_count, 'mismatch')} in {plural(report.batches, 'batch')}: "
-            f"{plural(report.records, 'record')}, {plural(report.events, 'event')} in the topic, "
+            f"{plural(report.records, 'record')}, {plural(report.events, 'event')} in Redis, "
             f"{report.archived:,} archived and {report.awaiting_archive:,} waiting to be."
         )
     sys.exit(1 if report.mismatch_count else 0)
@@ -154,7 +152,7 @@ def audit(backend: Backend, request: RunAudit, as_json: bool) -> None:
 def restore(backend: Backend, request: Restore, as_json: bool) -> None:
     done = request.perform(backend)
     if as_json:
-        show_json(done.model_dump(mode="json"), indent=2)
+        show_json(done, indent=2)
         return
     for team in done.teams:
         if team.saved_at:

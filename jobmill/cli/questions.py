@@ -60,7 +60,7 @@ def _cell(value: Any) -> str:
 def tables(backend: Backend, request: ExportTables, as_json: bool) -> None:
     exported = request.perform(backend)
     if as_json:
-        show_json(exported.model_dump())
+        show_json(exported)
         return
     for name in exported.written:
         show(name)

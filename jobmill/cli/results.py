@@ -97,7 +97,7 @@ def deliver(
         say(f"Wrote {out}.")
         name_failures(backend, status)
         if as_json:
-            show_json(status.model_dump(mode="json"))
+            show_json(status)
         return
     for record, columns in rows:
         if as_json:

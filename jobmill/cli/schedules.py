@@ -63,7 +63,7 @@ def _options(backend: Backend, name: str, words: Sequence[str]) -> dict[str, Any
 def _list(backend: Backend, request: schedules.ListSchedules, as_json: bool) -> None:
     found = request.perform(backend)
     if as_json:
-        show_json([schedule.model_dump(mode="json") for schedule in found])
+        show_json(found)
         return
     if not found:
         say("There is no schedule. `jobmill schedule add` makes one.")
@@ -100,7 +100,7 @@ def _row(schedule: Schedule) -> list[str]:
 def _run(backend: Backend, request: schedules.RunSchedule, as_json: bool) -> None:
     run = request.perform(backend)
     if as_json:
-        show_json(run.model_dump(mode="json"))
+        show_json(run)
     else:
         show(f"Run {run.number} of {request.name}: {_outcome(run)}")
     if run.problem:
@@ -119,7 +119,7 @@ def _outcome(run: ScheduleRun) -> str:
 def _times(backend: Backend, request: schedules.PreviewSchedule, as_json: bool) -> None:
     found = request.perform(backend)
     if as_json:
-        show_json(found.model_dump(mode="json"))
+        show_json(found)
     else:
         show("\n".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in found.times))
 
@@ -139,7 +139,7 @@ def _delete(backend: Backend, request: schedules.DeleteSchedule, as_json: bool) 
 
 def _show(schedule: Schedule, as_json: bool) -> None:
     if as_json:
-        show_json(schedule.model_dump(mode="json"))
+        show_json(schedule)
     elif schedule.next_run:
         moment = _time(schedule, schedule.next_run)
         show(f"{schedule.name} next runs on {moment} {schedule.timezone}.")

@@ -16,7 +16,7 @@ from jobmill.producers.sessions import DeleteSession, GetSession, ImportSession,
 def _list(backend: Backend, request: ListSessions, as_json: bool) -> None:
     found = request.perform(backend)
     if as_json:
-        show_json([session.model_dump() for session in found])
+        show_json(found)
     elif found:
         rows = [[info.updated_at or "", f"{info.history_count:,}", info.id] for info in found]
         show_table([["UPDATED", "TURNS", "SESSION"], *rows])
@@ -29,7 +29,7 @@ def _show(backend: Backend, request: GetSession, as_json: bool) -> None:
     """Show a session's state, memory and every turn, oldest first."""
     session = request.perform(backend)
     if as_json:
-        show_json(session.model_dump())
+        show_json(session)
         return
     show(f"Session {session.id}: {plural(session.history_count, 'turn')}")
     if session.state:
@@ -49,7 +49,7 @@ def _show(backend: Backend, request: GetSession, as_json: bool) -> None:
 def _export(backend: Backend, request: GetSession, out: Path | None, as_json: bool) -> None:
     """Print a session as JSON that `import` reads."""
     if out is None:
-        show_json(request.perform(backend).model_dump(), indent=2)
+        show_json(request.perform(backend), indent=2)
         return
     check_output(out, suffixes=())
     session = request.perform(backend)

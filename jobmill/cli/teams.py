@@ -13,7 +13,7 @@ from jobmill.schemas.teams import Team
 def _list(backend: Backend, request: ListTeams, as_json: bool) -> None:
     found = request.perform(backend)
     if as_json:
-        show_json([team.model_dump(mode="json") for team in found], indent=2)
+        show_json(found, indent=2)
         return
     _show_limits(found)
     if usage := [
@@ -23,7 +23,7 @@ def _list(backend: Backend, request: ListTeams, as_json: bool) -> None:
             used.model,
             f"{used.input_tokens:,}",
             f"{used.output_tokens:,}",
-            "unknown" if used.cost_usd is None else dollars(used.cost_usd),
+            dollars(used.cost_usd),
         ]
         for team in found
         for used in team.usage
@@ -36,7 +36,7 @@ def _list(backend: Backend, request: ListTeams, as_json: bool) -> None:
 def _set(backend: Backend, request: SetTeam, as_json: bool) -> None:
     team = request.perform(backend)
     if as_json:
-        show_json(team.model_dump(mode="json"), indent=2)
+        show_json(team, indent=2)
     else:
         _show_limits([team])
 

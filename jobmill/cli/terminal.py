@@ -31,7 +31,10 @@ def show(line: str = "", *, multiline: bool = False) -> None:
 
 
 def show_json(value: Any, *, indent: int | None = None) -> None:
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    """The value may be a pydantic model, or hold some."""
+    text = json.dumps(
+        value, ensure_ascii=False, indent=indent, default=lambda it: it.model_dump(mode="json")
+    )
     _write(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 

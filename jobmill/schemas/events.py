@@ -186,20 +186,6 @@ def as_event(position: str, raw: dict[str, Any]) -> Event:
     return event
 
 
-def json_schemas() -> dict[str, dict[str, Any]]:
-    """By file name."""
-    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    models: dict[str, type[Event]] = {
-        "job-event.json": JobEvent,
-        "batch-finished-event.json": BatchFinishedEvent,
-        "approval-event.json": ApprovalEvent,
-        "erasure-event.json": ErasureEvent,
-        "topic-event.json": TopicEvent,
-        "change-event.json": ChangeEvent,
-    }
-    return {name: dialect | model.model_json_schema() for name, model in models.items()}
-
-
 @dataclass(frozen=True)
 class EventFilter:
     """An event must fit each part, and fits an empty part. `OTHER_TYPES` must be named."""

@@ -22,7 +22,7 @@ _MEANINGS = {
     403: "The token's role doesn't allow this, or the request came from another site.",
     404: "Nothing has this id.",
     409: "The batch, job or approval is in no state for this.",
-    410: "Events have left the topic, and the archive lacks them too.",
+    410: "Events have left Redis, and the archive lacks them too.",
     413: "The body is too large.",
     415: "The body isn't declared as the type that the route takes.",
     422: "The request is invalid, or its Idempotency-Key belongs to another.",

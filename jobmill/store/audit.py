@@ -121,7 +121,7 @@ class _Auditor:
             if count > 1:
                 yield f"{seen.subject}: it is archived {count} times"
             if seen.position > self._floor and seen not in in_topic:
-                yield f"{seen.subject}: its archived event isn't in the topic"
+                yield f"{seen.subject}: its archived event isn't in the result stream"
 
     def _compare_records(self, batch: BatchStatus, latest: dict[str, _Seen]) -> Iterator[str]:
         statuses: Counter[str] = Counter()

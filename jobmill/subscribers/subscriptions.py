@@ -113,7 +113,7 @@ class Feed:
             try:
                 event = as_event(taken.position, orjson.loads(taken.event))
             except (ValueError, TypeError):
-                self._backend.notify(f"Entry {taken.position} of the topic is no jobmill event.")
+                self._backend.notify(f"Entry {taken.position} of the stream is no jobmill event.")
                 self._reader.settle(failed=[Failure(taken.position, "It is no event.", None)])
                 return None
             self._current = taken
@@ -155,7 +155,7 @@ class Feed:
 
 
 class Subscription:
-    """Events from the topic, to loop over or to hand to a function, once.
+    """Events from the result stream, to loop over or to hand to a function, once.
 
     In a group, an event is acknowledged when the loop comes back for the next, or the handler
     returns. Leaving the loop any other way than by `stop` counts as a failure of that event.

@@ -29,7 +29,7 @@ from jobmill.errors import InputError, JobmillError, NotFoundError
 from jobmill.logs import log
 from jobmill.schemas.callers import DEFAULT_TEAM, TEAM_NAME
 from jobmill.schemas.events import EventFilter
-from jobmill.settings import Settings
+from jobmill.settings import Settings, revealed
 from jobmill.store.connection import Store
 from jobmill.store.events.groups import WEBHOOK
 from jobmill.store.events.readers import Failure, Member, Taken
@@ -90,9 +90,8 @@ def read_endpoints(settings: Settings) -> list[Endpoint]:
         raise InputError(f"Bad setting JOBMILL_WEBHOOK_TYPES: {error}") from None
     entries = enumerate(map(_with_team, settings.webhook_urls), 1)
     urls = dict.fromkeys((team, _url(text, number)) for number, (team, text) in entries)
-    secrets = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
     signers: dict[str, list[Webhook]] = {}
-    for team, secret in map(_with_team, secrets.split(",")):
+    for team, secret in map(_with_team, revealed(settings.webhook_secret).split(",")):
         signers.setdefault(team, []).append(_signer(secret))
     # With another team's secret, a receiver could forge that team's deliveries.
     if unsigned := sorted({team for team, _ in urls} - signers.keys()):
@@ -385,10 +384,9 @@ class Leaving:
         return max(self.deadline - time.monotonic(), 0)
 
 
-def webhook_dispatchers(settings: Settings, store: Store, worker: str) -> list[BackgroundLoop]:
+def webhook_dispatchers(settings: Settings, store: Store) -> list[BackgroundLoop]:
     """One for each endpoint, so that a dead one holds up no other. Raises `InputError`."""
     if not settings.webhook_urls:
         return []
-
     leaving = Leaving()
     return [Dispatcher(settings, store, endpoint, leaving) for endpoint in read_endpoints(settings)]

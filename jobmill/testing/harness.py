@@ -96,8 +96,6 @@ class Harness:
         record: bool = False,
         **settings: Any,
     ) -> None:
-        if unknown := settings.keys() - Settings.model_fields.keys():
-            raise InputError(f"There is no setting named {min(unknown)!r}. See docs/settings.md.")
         if record and not recording:
             raise InputError("Name the file to record in: Harness(PATH, record=True).")
         patch_smolagents()

@@ -130,7 +130,7 @@ class Worker:
             ErasureFinisher(store, known, settings.lease_seconds),
             IndexKeeper(Index(store, settings, known), follows=False),
             SourceKeeper(settings, store, self._id, known),
-            *webhook_dispatchers(settings, store, self._id),
+            *webhook_dispatchers(settings, store),
             Heartbeat(leases, self._runner, self._advert, self._give_way),
         ]
         if not self._endpoint.is_local:

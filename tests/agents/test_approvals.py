@@ -9,7 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import jobmill
-from jobmill.schemas.events import json_schemas
+from jobmill.schemas.events import ApprovalEvent
 from jobmill.store.archive.layout import Archive
 from tests.agents.scripts import approval_of, ledger, outline, script
 from tests.sessions.fakes import code
@@ -102,7 +102,7 @@ def test_the_first_decision_wins_and_is_archived_and_only_told_to_those_who_ask(
 
     published = [e for e in clerk.events() if e["data"].get("id") == approval.id]
     for event in published:
-        Draft202012Validator(json_schemas()["approval-event.json"]).validate(event)
+        Draft202012Validator(ApprovalEvent.model_json_schema()).validate(event)
         assert "batch_id" not in event["data"]
     clerk.assert_exactly_once(run.id, 1)
     archive = Archive(str(clerk.archive))

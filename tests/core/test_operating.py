@@ -65,7 +65,7 @@ def test_audit_finds_each_kind_of_mismatch(mill):
         ".1: it is archived 2 times",
         ".2: it has ended, but has no record",
         ".3: it ended twice",
-        f"{batch.id}: its archived event isn't in the topic",
+        f"{batch.id}: its archived event isn't in the result stream",
         "it counts 6 succeeded, but 5 records do",
     ):
         assert finding in report

@@ -5,16 +5,16 @@ import pytest
 from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
 from jsonschema import Draft202012Validator
 
-from jobmill.schemas.events import TYPES, json_schemas
+from jobmill.schemas.events import TYPES
 from tests.support.provider import SUMMARY, error
 from tests.support.waiting import eventually
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "schemas"
 
 
-@pytest.mark.parametrize("name", json_schemas())
-def test_the_schema_is_valid(name):
-    Draft202012Validator.check_schema(json_schemas()[name])
+@pytest.mark.parametrize("path", sorted(PUBLISHED.iterdir()), ids=lambda path: path.name)
+def test_the_schema_is_valid(path):
+    Draft202012Validator.check_schema(json.loads(path.read_text()))
 
 
 def test_real_events_of_every_type_and_kind_fit_their_schema(running):
@@ -34,8 +34,9 @@ def test_real_events_of_every_type_and_kind_fit_their_schema(running):
     running.provider.reply = lambda call: answer
     running.invoke("run", "--session", "schemas", "The parcel is late.", expect=None)
 
-    job, batch, *_ = (
-        Draft202012Validator(json.loads((PUBLISHED / name).read_text())) for name in json_schemas()
+    job, batch = (
+        Draft202012Validator(json.loads((PUBLISHED / name).read_text()))
+        for name in ("job-event.json", "batch-finished-event.json")
     )
     events = {(e["type"], e["data"]["kind"]): e for e in eventually(running.events)}
     assert {name for name, _ in events} == set(TYPES)

@@ -43,7 +43,7 @@ def deliver(topic):
     def deliver(*receivers, start=True, **settings):
         usual = {"webhook_secret": SECRET, "webhook_retry_seconds": "0.01", "backoff_seconds": 0.01}
         chosen = topic.settings(webhook_urls=[r.url for r in receivers], **usual | settings)
-        new = webhook_dispatchers(chosen, topic.mill.store, "test")
+        new = webhook_dispatchers(chosen, topic.mill.store)
         loops.extend(new)
         for loop in new if start else []:
             loop.start()

@@ -22,7 +22,7 @@ _LAST_SEQUENCE = 2**64 - 1
 
 
 class MissingEventsError(UnavailableError):
-    """Events have left the topic, and the archive can't supply them."""
+    """Events have left Redis, and the archive can't supply them."""
 
     http_status, code = 410, "events_missing"
 
@@ -180,13 +180,13 @@ class Replay:
         gap: MissingEventsError | None = None
         if archived.trouble:
             gap = ArchiveUnreadableError(
-                f"The events after {self.position} have left the topic, and the archive can't be "
+                f"The events after {self.position} have left Redis, and the archive can't be "
                 f"read: {archived.trouble}. Set JOBMILL_ARCHIVE_URL to the workers' archive."
             )
         elif self.passed is not None and self.passed < held.trimmed:
             gap = MissingEventsError(
                 f"The archive lacks {held.trimmed - self.passed:,} of the events that have left "
-                "the topic. Restore its files from a backup."
+                "Redis. Restore its files from a backup."
             )
         if gap and not self._on_gap:
             raise gap
