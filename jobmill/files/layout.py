@@ -63,7 +63,8 @@ class ReadOptions(pydantic.BaseModel):
     )
 
     id_column: str | None = None
-    """The column that holds each ticket's id."""
+    """The column that holds each ticket's id. Case, spaces and punctuation in a column's name don't
+    count."""
     text_columns: tuple[str, ...] = pydantic.Field(default=(), alias="text_column")
     """A column to send, and no others. Repeat it for each."""
     group_by: str | None = None

@@ -44,7 +44,7 @@ class Examine(Operation):
     """
 
     sources: Annotated[tuple[str, ...], Flag("SOURCE")] = Field(default=(), kw_only=False)
-    """To check beside those that are listed or in use."""
+    """Help desks to check, beside those that are listed or were read in the last 35 days."""
     adopt_archive: bool = False
     """Make the folder in this machine's settings the archive from now on."""
 

@@ -83,7 +83,8 @@ class Narrowed(BaseModel):
     where: Annotated[
         Any, PlainValidator(_pairs), Flag("KEY=VALUE", repeats=True), Http(list[str])
     ] = ()
-    """Only this value of metadata, a field or a --by column, or of kind, status or model."""
+    """Only this value of metadata, a field or a --by column, or of id, kind, status, model or
+    session. Give up to 20."""
     batch: Annotated[Text | None, Flag("ID")] = None
     """Only this batch."""
 

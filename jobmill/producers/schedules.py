@@ -80,7 +80,8 @@ class AddSchedule(_OnSchedule):
     )
     """The command's: the arguments of its Python call or, over HTTP, the body of its route."""
     cron: Cron = Field(examples=["0 9 * * MON"])
-    """Minute, hour, day, month and weekday, such as '0 9 * * MON'."""
+    """Minute, hour, day, month and weekday as in cron, such as '0 9 * * MON'. A sixth field, in
+    front, is the second."""
     timezone: Annotated[str, Flag("ZONE")] = "UTC"
     """The cron expression's, such as Asia/Seoul. Default: UTC."""
     notify: Channels = ()
@@ -88,7 +89,8 @@ class AddSchedule(_OnSchedule):
     monthly_budget: MonthlyBudget = None
     """For all its runs in a calendar month. Default: 100, if the model has a price."""
     quiet_hours: float | None = Field(default=None, gt=0, le=1e6)
-    """Tell when nothing new has come for so long. Default: 6 to 72, by the input's past."""
+    """Tell when nothing new has come for so long. Default: 72 in the first week, and then twice the
+    longest lull so far, from 6 to 72."""
     replace: bool = False
     """Change the schedule that has this name. It keeps its runs and what it has spent."""
 
@@ -300,7 +302,8 @@ def _shown(schedule: Schedule, failing: set[str]) -> Schedule:
 class RunSchedule(_OnSchedule):
     """Run a schedule now, even a paused one, or as soon as its present run has ended.
 
-    The command and Python wait for that run.
+    The command and Python wait for that run. The command exits 1 if the run's jobs failed, and 3 if
+    it submitted nothing or is paused.
     """
 
     route = "POST /schedules/{name}/run"

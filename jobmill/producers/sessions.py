@@ -132,7 +132,8 @@ class ImportSession(Operation):
     session: Annotated[str | None, Flag("ID")] = None
     """Default: the id that it had, or else the file's name."""
     replace: bool = False
-    """Overwrite a session of the same id."""
+    """Overwrite a session of the same id. That cancels a turn that is running, and those that wait
+    go on with the new history."""
     encoding: Annotated[str | None, Flag("NAME"), Only("command")] = None
     """Such as cp949, if the guess is wrong."""
 

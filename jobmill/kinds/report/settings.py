@@ -46,23 +46,26 @@ class ReportSettings(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=descriptions.are_read)
 
     date_column: str | None = None
-    """The column that says when a ticket was opened."""
+    """The column that says when a ticket was opened. Default: one with a usual name."""
     date_order: DateOrder | None = None
     """For dates such as 03/04/2026."""
     date_language: str | None = None
     """Of the months' names, such as pl, if they can be read in two ways."""
     timezone: str | None = None
-    """Such as Asia/Seoul. Default: dates as they are written."""
+    """A zone such as Asia/Seoul, to which Unix times and those with an offset are moved. Default:
+    dates as they are written."""
     customer_column: str | None = None
     """The column that says who wrote, or `none`. It is kept only as a hash."""
     period: Unit = "week"
-    """Default: the series' own, or else week."""
+    """How long a time a report covers. Hours need times of day. Default: the series' own, or else a
+    week from Monday."""
     by: Annotated[Sequence[str], AfterValidator(tuple)] = ()
-    """A column in which to show where a change is concentrated. Repeat it for each."""
+    """A column in which to show where a change is concentrated. Repeat it for up to ten."""
     read: Annotated[int | Literal["all"] | None, Flag("N|all")] = None
     """The most tickets for the model to read. A classifier places the rest. 0 needs no model."""
     ticket_url: str | None = None
-    """Links the page's tickets, as in https://help.example.com/tickets/{id}."""
+    """Links the page's tickets, of which it lists up to 100 a topic, as in
+    https://help.example.com/tickets/{id}. A source's tickets are linked without it."""
 
     @field_validator("by", mode="before")
     @classmethod

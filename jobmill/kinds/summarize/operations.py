@@ -130,9 +130,10 @@ class Preview(BaseModel):
 
 class _SummaryOptions(Operation):
     language: Language = None
-    """Of the summaries. Default: each ticket's own."""
+    """Of the summaries, such as ko or Korean. Default: each ticket's own. For the local model,
+    jobmill guesses that, so name any but the larger languages."""
     prompt: Prompt = None
-    """Your own instructions."""
+    """Your own instructions, of up to 50,000 characters. They are sent as they are written."""
     fields: Fields = None
     redact: bool = False
     """Mask emails, phone, card and resident numbers before anything is stored."""
@@ -169,10 +170,11 @@ class SummarizeMany(ReadOptions, _SummaryOptions, SubmitRows):
         kw_only=False, examples=[[{"id": "7", "text": "My parcel is late."}]]
     )
     provider_batch: bool = False
-    """Half price, within a day: OpenAI's Batch API."""
+    """Use OpenAI's Batch API, which answers within a day at half the price."""
 
     since: Annotated[date | str | None, Flag("DATE"), Http(str)] = None
-    """The day from which a source is first read. Default: 30 days ago."""
+    """The day, in UTC, from which a source is first read. A report takes only the tickets that were
+    also opened since then, so that its first weeks are whole. Default: 30 days ago."""
     write_back: Annotated[tuple[WriteBack, ...], Flag("note|tags"), _ONE_OR_MORE] = ()
     """Add the summary to a source's ticket as a private note, or the topic and fields as tags."""
 

@@ -59,7 +59,7 @@ class MoveTickets(_EditTopics):
 
     series: str = Field(kw_only=False)
     tickets: Annotated[list[str | int], Flag("TICKET")] = Field(kw_only=False)
-    """Their ids."""
+    """Their ids, up to 10,000."""
     to: Annotated[str, Flag("TOPIC")]
     """Its id or its name, or `none`."""
     period: Annotated[str | None, Flag("DATE", "--period-of")] = None
