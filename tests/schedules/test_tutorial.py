@@ -1,7 +1,12 @@
-"""The tutorial's last step, as it is written, against stand-ins for the desk and the channel."""
+"""The tutorial's last step on one machine, against stand-ins for the desk and the channel.
+
+tests/docs runs it as it is written. Here its days are fixed and its schedules are paused, so that
+what it finds doesn't depend on when the test runs.
+"""
 
 import shlex
 from contextlib import closing
+from datetime import datetime
 
 from tests.docs.pages import blocks
 from tests.http.serving import Server, refusal
@@ -10,15 +15,24 @@ from tests.support.chat_room import ChatRoom
 from tests.support.desks import Zendesk
 from tests.support.waiting import eventually
 
+OUTAGE = int(datetime.fromisoformat("2026-03-17T00:20+09:00").timestamp())
+
+
+def open_at(desk, text, seconds):
+    ticket = desk.open(text)
+    ticket.created = ticket.updated = ticket.comments[0].at = seconds
+
 
 def test_from_credentials_to_a_monday_report_and_an_outage_alert(embedded):
-    lines = blocks("docs/tutorial.md", "sh")[-1].replace("\\\n", "").splitlines()
-    *commands, last = [shlex.split(line)[1:] for line in lines if line.startswith("jobmill ")]
-    assert len(lines) < 10 and last == ["serve"]
+    script = blocks("docs/tutorial.md", "sh")[-1].replace("\\\n", "")
+    script = script.replace("acme", "acme --since 2026-03-01").replace("yesterday", "2026-03-15")
+    lines = [shlex.split(line)[1:] for line in script.splitlines() if line.startswith("jobmill ")]
+    *commands, last = lines
+    assert last == ["serve"]
     with closing(Zendesk()) as desk, ChatRoom() as slack:
         for n in range(80):
             problem = PROBLEMS[["late", "login", "refund", "broken"][n % 4]]
-            desk.open(f"{problem[n % 3]}. Order {n}.", days_ago=0.1 + n / 8)
+            open_at(desk, f"{problem[n % 3]}. Order {n}.", OUTAGE - (n + 1) * 3 * 3600)
         embedded.provider.reply = echo
         embedded.env |= desk.env | {
             "JOBMILL_CHANNELS": f"slack={slack.url}",
@@ -27,13 +41,15 @@ def test_from_credentials_to_a_monday_report_and_an_outage_alert(embedded):
 
         for command in commands:
             embedded.invoke(*command)
+            if command[:2] == ["schedule", "add"]:
+                embedded.invoke("schedule", "pause", command[2])
         assert len(slack.about("Support trends · desk")) == 1
 
         for n in range(25):
-            desk.open(f"{PROBLEMS['card'][n % 3]}. Order 9{n}.", days_ago=0)
+            open_at(desk, f"{PROBLEMS['card'][n % 3]}. Order 9{n}.", OUTAGE)
         with Server(embedded) as server:
             server.post("/v1/schedules/outage/run")
-            [alert] = eventually(lambda: slack.about(":59"))
+            [alert] = eventually(lambda: slack.about("00:59"))
             unlisted = {"name": "x", "cron": "0 * * * *", "command": "summarize"}
             unlisted["arguments"] = {"tickets": desk.address}
             assert refusal(server.post("/v1/schedules", json=unlisted)) == (403, "forbidden")
