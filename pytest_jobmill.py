@@ -1,4 +1,4 @@
-"""jobmill's pytest fixtures. docs/testing.md describes them.
+"""jobmill's pytest fixtures. docs/kinds.md describes them.
 
 pytest loads this wherever jobmill is installed. So it stands outside the package, and imports
 nothing of it until a test asks for a fixture.

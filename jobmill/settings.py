@@ -95,7 +95,7 @@ class Settings(BaseSettings):
     # Pace and retries
     concurrency: int | None = Field(None, ge=1, le=10_000)
     """The most model calls that one worker has in flight. Default: the workers find the number
-    themselves, and the local model takes 4."""
+    themselves. The local model takes 4, at 0.3 GB of memory each."""
     rpm: Positive | None = None
     """The provider's requests a minute, for all workers and models together. Default: learned."""
     tpm: Positive | None = None

@@ -5,7 +5,8 @@
   image       needs buildah, redis-server and root
 
 conda-forge has the first two's tools, as docker-compose, kubernetes-client, kubernetes-server and
-etcd. Every server here listens on loopback alone, and ends with the check.
+etcd. Every server here listens on loopback alone, and ends with the check. They last passed with
+Compose 5.5.1, Kubernetes 1.34.3, KEDA 2.20.2 and buildah 1.28, on Debian 12 with its Redis 7.0.
 """
 
 import argparse

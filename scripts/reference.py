@@ -1,7 +1,7 @@
 """Writes the manual's generated parts from the code. `make docs` runs it.
 
 A page asks for one with a line `<!-- generated: NAME -->`, and the part runs to `<!-- end -->`.
-NAME is `operations`, `handles`, `settings`, or the `module:Class` of a model to describe.
+NAME is `operations`, `handles`, `settings`, or the `module:Class` of a class to describe.
 """
 
 import ast
@@ -23,7 +23,7 @@ from pydantic import BaseModel
 
 import jobmill
 from jobmill.cli import COMMANDS, main
-from jobmill.producers.operation import Flag, Http, Operation, marker
+from jobmill.producers.operation import Flag, Http, Listing, Operation, marker
 from jobmill.schemas.events import Event
 from jobmill.server import app, events
 from jobmill.settings import Settings
@@ -78,7 +78,12 @@ def files():
 
     def fill(found):
         part = {"operations": operations, "handles": handles, "settings": settings}.get(found[2])
-        blocks = part() if part else fields(resolve_name(found[2]), shown)
+        if part:
+            blocks = part()
+        elif issubclass(cls := resolve_name(found[2]), BaseModel):
+            blocks = fields(cls, shown)
+        else:
+            blocks = members(cls)
         return found[1] + "\n" + "\n\n".join(filter(None, blocks)) + "\n\n"
 
     pages = {DOCS / name: PART.sub(fill, (DOCS / name).read_text()) for name in PAGES}
@@ -239,6 +244,9 @@ def described(entry, shared):
         for row in entry.options.values()
         if row not in rows and not re.match(r"`\[?[A-Z]", row[0])
     ]
+    if entry.operation and vars(entry.operation).get("route"):
+        also += ["`?wait=SECONDS`"] * bool(entry.operation.is_settled)
+        also += ["`limit` and `cursor` over HTTP"] * issubclass(entry.operation, Listing)
     if entry.base and entry.base.options:
         also.insert(0, f"the options of [`{entry.base.title}`](#{anchor(entry.base.title)})")
     yield table("Option", rows) if rows else ""
@@ -248,14 +256,22 @@ def described(entry, shared):
 def handles():
     names = {it.removeprefix("Async") for it in jobmill.__all__ if it.startswith("Async")}
     for name in sorted(names - {"Client"}):
-        handle, rows = getattr(jobmill, name), []
-        for method, function in vars(handle).items():
-            if inspect.isfunction(function) and not method.startswith("_"):
-                signature = inspect.signature(function)
-                _, *parameters = signature.parameters.values()
-                plain = inspect.Signature([it.replace(annotation=it.empty) for it in parameters])
-                rows.append((f"`{method}{plain}`", inspect.getdoc(function) or ""))
-        yield from (f"### `{name}`", inspect.getdoc(handle), table("Method", rows))
+        yield from members(getattr(jobmill, name))
+
+
+def members(cls):
+    """The attributes and methods that have a docstring."""
+    rows = [(f"`{name}`", about) for name, about in docstrings(cls).items() if name[0] != "_"]
+    for name, member in vars(cls).items():
+        if name[0] == "_":
+            continue
+        if isinstance(member, property) and member.__doc__:
+            rows.append((f"`{name}`", member.__doc__))
+        elif inspect.isroutine(member) and member.__doc__:
+            parameters = inspect.signature(getattr(cls, name)).parameters.values()
+            plain = [it.replace(annotation=it.empty) for it in parameters if it.name != "self"]
+            rows.append((f"`{name}{inspect.Signature(plain)}`", member.__doc__))
+    yield from (f"### `{cls.__name__}`", inspect.getdoc(cls), table("Member", rows))
 
 
 def settings():
@@ -316,13 +332,16 @@ def models_in(annotation):
 
 
 @cache
-def docstrings(model):
-    """Of its fields. Most models don't have pydantic read them, which would slow every start."""
+def docstrings(cls):
+    """Of its attributes. Most models don't have pydantic read them, which slows every start."""
     found = {}
-    for base in (it for it in model.__mro__[::-1] if it.__module__.startswith("jobmill.")):
-        for one, after in pairwise(classes_in(inspect.getfile(base))[base.__name__]):
+    for base in (it for it in cls.__mro__[::-1] if it.__module__.startswith("jobmill.")):
+        body = classes_in(inspect.getfile(base))[base.__name__]
+        init = [line for it in body if getattr(it, "name", "") == "__init__" for line in it.body]
+        for one, after in pairwise(body + init):
             if isinstance(one, ast.AnnAssign) and isinstance(after, ast.Expr):
-                found[one.target.id] = after.value.value
+                name = ast.unparse(one.target).removeprefix("self.")
+                found[name] = getattr(after.value, "value", "")
     return found
 
 

@@ -1,6 +1,10 @@
 # Adds two replicas and three Sentinels to docker-compose.yml. docs/operations.md explains it.
 #   docker compose -f docker-compose.yml -f deploy/sentinel/compose.yml up --detach --build
 #
+# On one machine this guards only against a dead process. To outlast a machine, run start.sh for one
+# Redis and one Sentinel on each of three. The Sentinels give up on a primary after 3 s. They keep
+# the password that they first started with, so delete their volumes when you change it.
+#
 # The nodes have fixed addresses, since a Sentinel stalls on the name of a stopped container.
 
 x-node: &node

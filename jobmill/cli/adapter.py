@@ -228,7 +228,7 @@ timeout_option = click.option(
     metavar="SECONDS",
     expose_value=False,
     callback=_set_alarm,
-    help="Stop waiting after this long, and exit 3.",
+    help="Stop waiting this long after the start, and exit 3. Shared workers go on.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 detach_option = click.option("--detach", is_flag=True, help="Submit, print the id, and return.")

@@ -48,7 +48,8 @@ def _check_processes(_: click.Context, __: click.Parameter, given: str | None) -
     "--processes",
     metavar="N|auto",
     callback=_check_processes,
-    help="Run so many workers, or one for each core, and restart any that dies.",
+    help="Run so many workers, and restart any that dies. auto is one for each core, or just one "
+    "with the local model.",
 )
 def worker(kinds: tuple[str, ...], concurrency: int | None, processes: str | None) -> None:
     """Run a worker. Any number can share one Redis, from any machine.
@@ -96,7 +97,7 @@ def serve(host: str, port: int) -> None:
     """Serve the HTTP API, metrics and the dashboard.
 
     Without JOBMILL_REDIS_URL it also runs a worker, and so the schedules. On SIGTERM or Ctrl-C it
-    answers the requests under way, and exits 0.
+    gives the requests under way 8 seconds, and exits 0.
     """
     if not all(map(find_spec, _SERVER_EXTRA)):
         raise InputError(how_to_install("server"))

@@ -55,14 +55,23 @@ class _Job:
     id: str
     """The same on every attempt, so it can serve as an idempotency key."""
     metadata: Mapping[str, Any]
+    """What it was submitted with."""
     model: Model
+    """Has `name`, `is_local` and `context_tokens`. An async handler can await
+    `complete(Prompt(messages, max_output_tokens))`, whose prompt may also have a `temperature`,
+    `stop`, a JSON `schema` and another `model`."""
     settings: Settings
-    """The worker's."""
+    """The worker's settings, in lower case and without `JOBMILL_`."""
     options: Any = None
     """What the whole batch shares, as the kind's type of options."""
     session: JobSession | None = None
-    """If the job was submitted to one. No other job has it meanwhile."""
+    """If the job was submitted to one: its `state`, `turns`, `digest` and `recent` turns, with
+    `history(start, stop)`, which blocks, and `add_turn(Turn(...))`. No other job has it
+    meanwhile."""
     storage: JobStorage | None = None
+    """Its calls block. `records(batch_id)` gives a batch's records in order. `take_turn(batch_id,
+    None)` gives parts to `read(name)` and `write({name: bytes})` at once, which one job holds at a
+    time and which last as long as that batch."""
 
 
 @dataclass(slots=True)
@@ -101,7 +110,7 @@ class Context(_Job):
     ) -> Any:
         """The model's reply: a text, or with a `schema` a value of that type.
 
-        Raises `JobFailed` if the model gives none.
+        A reply that doesn't fit gets one more try. Raises `JobFailed` if the model gives none.
         """
         messages = [{"role": "system", "content": system}] if system else []
         asked = Prompt([*messages, {"role": "user", "content": prompt}], max_output_tokens)
@@ -110,7 +119,7 @@ class Context(_Job):
         return await self._call(ask_for(schema, asked, self.model))
 
     async def embed(self, texts: Sequence[str], *, model: str) -> list[Sequence[float]]:
-        """A vector for each text, from an embedding model at the workers' provider."""
+        """A vector for each text, from a model at the workers' provider. A replay asks anew."""
         return await self._call(self.model.embed(texts, model))
 
     async def run_agent(self, agent: Agent, task: str) -> Any:

@@ -30,19 +30,22 @@ _ONE_ID = Flag("ID", read=_the_one, repeats=True)
 
 
 class Erase(Operation):
-    """Remove the text of some jobs from Redis, the topic and the archive, for good.
+    """Remove the text of some jobs from Redis and the archive, for good.
 
     Their statuses, tokens and costs stay, and later exports leave their tickets out. It must run
     where the archive can be written. If it is interrupted, a worker or a repeat finishes it.
+    It first waits for any other erasure, and for a report that is being made.
     """
 
     # What is asked for may be personal, so it travels in the body and not in the URL.
     route = "POST /erasures"
 
     where: Annotated[Any, Flag("KEY=VALUE", repeats=True), Http(dict[str, Any] | None)] = None
-    """The jobs with all of this metadata."""
+    """The jobs with all of this metadata. What differs between exports is ignored: the case of a
+    key or an e-mail address, spaces at the ends, and 17 against 17.0. A list matches by any
+    value."""
     session: Annotated[str | None, _ONE_ID] = None
-    """A session, and all its turns."""
+    """A session and all its turns, even if it has been deleted."""
     batch: Annotated[str | None, _ONE_ID] = None
     """A batch, or one job."""
     lift: Annotated[str | None, _ONE_ID] = None

@@ -56,6 +56,7 @@ class Batch:
         return f"{type(self).__name__}({self.id!r})"
 
     def status(self) -> BatchStatus:
+        """Where it stands now."""
         return explained(self._store, batches.read_batch(self._store, self.id))
 
     def wait(self, timeout: float | None = None) -> BatchStatus:

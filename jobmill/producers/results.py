@@ -61,11 +61,14 @@ class Failure(BaseModel):
 class _Search(OnBatch):
     cursor: Cursor = 0
     q: str = Field(default="", max_length=200)
-    """Words that a result must all contain, in any case."""
+    """Words that must all occur, in any case, in a result's id, summary, fields, output, metadata,
+    flags or error, or in an eval's question, gold or answer. A ticket's own text isn't kept."""
     status: JobStatus | None = None
+    """Only results with this status."""
     flagged: bool = False
     """Only results with flags."""
     score_under: float | None = None
+    """Only an eval's cases that scored less."""
     metadata: list[str] = Field(default=[], max_length=20)
     """Only results with this metadata, each as KEY=VALUE."""
     field: list[str] = Field(default=[], max_length=20)

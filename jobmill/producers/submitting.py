@@ -82,16 +82,18 @@ class Submit(Operation):
     """Over HTTP, a key belongs to the route and stands for the whole request."""
 
     model: Annotated[str | None, AfterValidator(checked_model), Flag("NAME")] = None
-    """Default: MODEL_NAME, or else the workers'."""
+    """The model at the workers' provider. Default: MODEL_NAME, or else the workers'."""
     metadata: Annotated[
         Mapping[str, Any] | None,
         PlainValidator(checked_metadata),
         Flag("KEY=VALUE", read=lambda pairs, _: dict(key_value_pairs(pairs)), repeats=True),
         Http(dict[str, Any]),
     ] = None
-    """Carried into records and events, and never sent to the model."""
+    """Your own data for records and events. It is never sent to the model, nor part of the cache's
+    key."""
     priority: Priority | None = None
-    """Default: normal."""
+    """Which waiting work goes first. A command that resumes a batch sets it anew. Default:
+    normal."""
     then: Annotated[Chain | None, AsItIs, Flag("KIND", repeats=True), Http(str | list[str])] = None
     """A kind to run on the finished record, or several, each on the one before."""
     key: Annotated[
@@ -100,7 +102,7 @@ class Submit(Operation):
         Flag("KEY"),
         Http(Annotated[str, Field(min_length=1, max_length=255)]),
     ] = None
-    """Submitting this key again gives the same work."""
+    """Submitting this key again gives the same work. Over HTTP it has at most 255 characters."""
     link: Annotated[Any, Only("python")] = None
     """A signature of your own Celery app, to call with the finished record."""
 

@@ -76,7 +76,8 @@ class SetTeam(Operation):
 
     name: str = Field(kw_only=False)
     monthly_budget: Annotated[Dollars | Literal["none"] | None, Flag("USD|none")] = None
-    """The most that all of its calls may cost in a calendar month, in UTC."""
+    """The most that all of its calls may cost in a calendar month, in UTC, with what the month has
+    cost so far. 0 stops its paid calls, and `none` removes the budget."""
     share: Annotated[int, Field(ge=1, le=100)] | None = None
     """Its weight against other teams that have jobs waiting, from 1 to 100. At first it is 1."""
 

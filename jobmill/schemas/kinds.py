@@ -56,13 +56,15 @@ class Kind:
     """A kind of job: what it is called, what it takes, and the function that does it."""
 
     name: str
+    """Up to 100 letters, digits, hyphens and underscores. The built-in kinds' names are taken."""
     handler: Callable[[Any, Any], Any] | str
-    """Takes a `Context` and the input, sync or async. Only workers load a "module:function"."""
+    """Takes a `Context` and the input, sync or async. Only workers load a "module:function". If it
+    returns `Success(fields)`, those stand in the record in place of `output`."""
     _: KW_ONLY
     input: Any = dict
-    """A pydantic model, or any other type that pydantic can check."""
+    """A pydantic model, or any other type that pydantic can check. At most 8 MB as JSON."""
     output: Any = Any
-    """Likewise for the handler's value."""
+    """Likewise for the handler's value, which may have 1,000,000 characters."""
     cache: bool = False
     """Reuse the result of an equal input, until the model or the kind's code changes."""
 
@@ -121,7 +123,7 @@ class Kind:
     def reports(
         self, manifest: dict[str, Any], records: Iterable[dict[str, Any]]
     ) -> dict[str, bytes]:
-        """More files to archive with a finished batch, by name."""
+        """More files to archive with a finished batch, by name. One of over 64 MB gets none."""
         return {}
 
     def labelled(
@@ -131,7 +133,10 @@ class Kind:
         return records
 
     def tombstone(self, record: dict[str, Any]) -> dict[str, Any]:
-        """The fields of its own that an erased job keeps. `record` may be only a record's start."""
+        """The fields of its own that an erased job keeps. `record` may be only a record's start.
+
+        They must hold no text. The erasure needs the plug-in, and without it keeps none.
+        """
         return {}
 
     def erased_options(self, options: str) -> str:

@@ -157,7 +157,10 @@ def routed_operations(backend: Backend) -> Iterator[type[Operation]]:
 
 @_uploads.post("/uploads", status_code=201, openapi_extra=form_body())
 def keep_upload(form: ReceivedForm) -> KeptUpload:
-    """Keep a file on this server, until it is submitted or has been unused for an hour."""
+    """Keep a file on this server, until it is submitted or has been unused for an hour.
+
+    Only its own token can use it. The oldest go once 2,000 MB or 400 files are kept.
+    """
     form.uploads.keep(upload := form.upload)
     return KeptUpload(id=upload.id, name=upload.name, size=upload.size)
 

@@ -18,7 +18,7 @@ MARKER = re.compile(r"jobmill summary ([0-9a-f]{12}), (\d{4}-\d\d-\d\d \d\d:\d\d
 
 @dataclass
 class SourceChange:
-    """A ticket as a list of changes names it."""
+    """A ticket as a list of changes names it: by its `id`, and maybe with when it was `created`."""
 
     id: str
     updated: datetime | None = None
@@ -30,6 +30,9 @@ class SourceChange:
 
 @dataclass
 class SourceTicket:
+    """A ticket that has been read. It also has its `created`, `updated`, `url`, `requester` and
+    `tags`."""
+
     record: Mapping[str, Any] | Sequence[bytes]
     """As the service's JSON export has it, without jobmill's own notes. Or a thread's mails."""
     _: KW_ONLY
@@ -49,7 +52,8 @@ class SourceTicket:
 class Source:
     """One help desk. A worker makes one for each spell of work, and calls it from many threads.
 
-    A method raises `UnavailableError` for what may pass, and `InputError` for what won't.
+    It is made as `Source(parts, settings, will_write)`. A method raises `UnavailableError` for what
+    may pass, and `InputError` for what won't.
     """
 
     form: ClassVar[str]
@@ -104,6 +108,7 @@ class Source:
         raise NotImplementedError
 
     def add_tags(self, id: str, ticket: SourceTicket, tags: Sequence[str]) -> None:
+        """Add these to the ticket's tags. Like `add_note` and `deleted`, it is optional."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -118,6 +123,7 @@ class Source:
 
     @staticmethod
     def is_own_note(text: str) -> bool:
+        """`read` must move each such private note from the record to `own_notes`."""
         return MARKER.search(text) is not None
 
     @classmethod

@@ -1,1 +1,1 @@
-"""Reading the topic: subscriptions, groups and webhooks."""
+"""Reading the result stream: subscriptions, groups and webhooks."""

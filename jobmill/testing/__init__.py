@@ -1,4 +1,4 @@
-"""Test your own kinds and agents with no Redis and no model. docs/testing.md shows how."""
+"""Test your own kinds and agents with no Redis and no model. docs/kinds.md shows how."""
 
 from jobmill.testing.harness import Harness, HarnessJob, ToolCallMade
 from jobmill.testing.model import Asked, code, final_answer

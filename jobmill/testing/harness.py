@@ -86,7 +86,8 @@ class Harness:
     """Runs your kinds and agents on a scripted model. Close it, or use it in a `with`.
 
     With a `recording`, a file's replies take the script's place. With `record` as well, the real
-    model is asked, and the file is written. Other keywords are settings.
+    model is asked, and the file is written. Other keywords are settings, and no variable is read
+    but the provider's, while it records.
     """
 
     def __init__(
@@ -140,7 +141,7 @@ class Harness:
         """Add the model's next replies, and the one to give once those are used up.
 
         Each is a text, JSON data, a pydantic model, a `JobFailed`, or a function of the prompt
-        that gives one of those.
+        that gives one of those. For `job.embed`, give the list of vectors.
         """
         if self._path:
             raise InputError("This harness answers from its recording, so it takes no script.")
@@ -284,7 +285,9 @@ class HarnessJob:
         self.id, self.kind = job.id, self._batch.kind
         self.input = orjson.loads(decode_input(job.encoded)[1])
         self.prompts: list[Asked] = []
+        """What it asked the model, each with its `text`, `messages` and `schema`."""
         self.events: list[Event] = []
+        """Those that a worker would have published, with those of its approvals."""
         self.submitted: list[HarnessJob] = []
         """The jobs that its success created. `resume` runs one."""
         self.approval: Approval | None = None
@@ -319,6 +322,7 @@ class HarnessJob:
 
     @property
     def tool_calls(self) -> list[ToolCallMade]:
+        """Each has `tool`, `arguments`, `status`, `result`, `error` and `idempotency_key`."""
         entries = (it.entry() for it in self._steps.read().steps if isinstance(it, ToolStep))
         names = ToolCallMade.__annotations__
         return [ToolCallMade(**{name: entry[name] for name in names}) for entry in entries]

@@ -1,4 +1,4 @@
-"""Whether this process traces, and whose trace a submission joins. docs/traces.md has the spans.
+"""Whether this process traces, and whose trace a submission joins. docs/formats.md has the spans.
 
 A span's attributes are ids, names, counts and codes, and never a job's text. The classes here do
 nothing, and `otel.py` has those that send spans.

@@ -67,7 +67,7 @@ OPERATIONS_OF_SOME = {
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     with Mill(tmp_path_factory.mktemp("served")) as mill:
-        [plugin] = blocks("docs/kind-interfaces.md", "python")
+        [plugin] = [it for it in blocks("docs/kinds.md", "python") if "jobmill.Operation" in it]
         mill.env["JOBMILL_PLUGINS"] = mill.folder / mill.write("notes.py", plugin)
         mill.start_worker(wait=False)
         with Server(mill) as mill.server:

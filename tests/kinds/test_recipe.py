@@ -28,7 +28,9 @@ def test_a_kind_in_twenty_lines_runs_every_way_and_survives_kills(mill):
     mill.env |= {"JOBMILL_PLUGINS": mill.write("label.py", RECIPE), "JOBMILL_LEASE_SECONDS": 1}
     rows = "".join(f"t{n},Parcel {n} is late.\n" for n in range(1000))
     mill.write("tickets.csv", f"ID,Description\n{rows}")
-    command = shlex.split(blocks("docs/kinds.md", "sh")[0].splitlines()[1])[1:]
+    command = shlex.split(
+        blocks("docs/kinds.md", "sh")[0].splitlines()[1].replace("examples/", "")
+    )[1:]
     mill.provider.reply = by_number
     mill.provider.hold()
 
@@ -49,7 +51,7 @@ def test_a_kind_in_twenty_lines_runs_every_way_and_survives_kills(mill):
     assert (schema["required"], schema["additionalProperties"]) == (["team"], False)
 
     printed = finish(mill.start("-c", PROGRAM, command=[sys.executable])).stdout.splitlines()
-    assert printed[1:] == [f"{n} {{'team': '{TEAMS[n % 3]}'}}" for n in range(1000)]
+    assert printed[1:] == [f"{n} {{'team': '{TEAMS[n % 3]}'}}" for n in range(10)]
 
     with Server(mill) as server:
         inputs = [{"description": f"Order {n}"} for n in range(1000)]

@@ -28,7 +28,9 @@ def harness(jobmill_harness):
     return jobmill_harness
 
 
-@pytest.mark.parametrize("source", blocks("docs/testing.md", "python"), ids=len)
+@pytest.mark.parametrize(
+    "source", [it for it in blocks("docs/kinds.md", "python") if "def test_" in it], ids=len
+)
 def test_the_manuals_tests_pass(harness, source, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     exec(source, names := {})
