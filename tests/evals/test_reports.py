@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 import pytest
 
 from jobmill.errors import InputError, NewerFormatError
+from jobmill.kinds.eval.building import build_report
 from jobmill.kinds.eval.comparison import compare, read_runs, side_by_side
 from jobmill.kinds.eval.formats import html_report, junit_report, markdown_report
-from jobmill.kinds.eval.report import StoredRun, build_report
+from jobmill.kinds.eval.report import StoredRun
 
 MARKUP = "<script>document.title='ran'</script><img src=x>{{7*7}} ]]> \x1b[31m\0 한글"
 

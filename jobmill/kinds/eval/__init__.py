@@ -22,7 +22,7 @@ class _Eval(Kind):
     def reports(
         self, manifest: dict[str, Any], records: Iterable[dict[str, Any]]
     ) -> dict[str, bytes]:
-        from jobmill.kinds.eval.report import build_report
+        from jobmill.kinds.eval.building import build_report
 
         return {"report.json": build_report(manifest, records).to_json()}
 

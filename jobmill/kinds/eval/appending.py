@@ -10,7 +10,7 @@ import yaml
 
 from jobmill.errors import InputError
 from jobmill.files.output import atomic_write
-from jobmill.kinds.eval.suites import LIST_KEYS
+from jobmill.kinds.eval.records import LIST_KEYS
 
 
 def add_cases(path: Path, cases: Sequence[dict[str, Any]]) -> int:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from jobmill.errors import InputError, NotFinishedError
 from jobmill.kinds.eval import KIND
+from jobmill.kinds.eval.building import build_report
 from jobmill.kinds.eval.comparison import (
     Earlier,
     ReportSource,
@@ -25,7 +26,7 @@ from jobmill.kinds.eval.comparison import (
     side_by_side,
 )
 from jobmill.kinds.eval.plans import PlannedRun
-from jobmill.kinds.eval.report import AnyReport, EvalReport, StoredRun, build_report, runs_of
+from jobmill.kinds.eval.report import AnyReport, EvalReport, StoredRun, runs_of
 from jobmill.producers.backend import Backend
 from jobmill.producers.calls import later
 from jobmill.producers.handles import AsyncBatch, Batch, View, view_of

@@ -28,6 +28,7 @@ from jobmill.kinds.eval.cases import (
     EvalPlan,
     checked_threshold,
 )
+from jobmill.kinds.eval.columns import SuiteColumns
 from jobmill.kinds.eval.comparison import ReportSource, failed_places, pair_up
 from jobmill.kinds.eval.plans import PlannedRun, options_of
 from jobmill.kinds.eval.report import (
@@ -37,7 +38,7 @@ from jobmill.kinds.eval.report import (
 )
 from jobmill.kinds.eval.runs import EvalRun
 from jobmill.kinds.eval.scorers import BUILT_IN, FAITHFUL, JUDGE
-from jobmill.kinds.eval.suites import Suite, SuiteColumns, check_golds, read_suite
+from jobmill.kinds.eval.suites import Suite, check_golds, read_suite
 from jobmill.kinds.summarize.fields import read_fields
 from jobmill.kinds.summarize.operations import Fields, Language, read_prompt
 from jobmill.llm.endpoint import prepare_model
