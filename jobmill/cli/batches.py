@@ -177,7 +177,7 @@ def show_batch(status: BatchStatus, as_json: bool) -> None:
         show(f"Reason: {status.pause_reason.message}")
     if status.holdup and status.holdup.code not in SHOWN_OTHERWISE:
         show(status.holdup.message)
-    show(f"Model: {status.model or 'not chosen yet'}")
+    show(f"Model: {status.model or ('none' if status.counts.succeeded else 'not chosen yet')}")
     show(totals(status))
     for notice in status.notices:
         show(notice)

@@ -287,8 +287,9 @@ def listed(
     backend: Backend, batch: StoredBatch, workers: Sequence[WorkerStatus] | None = None
 ) -> ListedBatch:
     return ListedBatch(
-        **dict(explained(backend.store, batch, workers)),
-        **dict(kinds_facts()()) | view_of(backend, batch).facts(),
+        **dict(explained(backend.store, batch, workers))
+        | dict(kinds_facts()())
+        | view_of(backend, batch).facts(),
         was_cancelled=batch.was_cancelled,
         retries=batch.retries,
     )

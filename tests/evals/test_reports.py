@@ -1,46 +1,14 @@
 import html
 import json
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 
 from jobmill.errors import InputError, NewerFormatError
-from jobmill.kinds.eval.building import build_report
 from jobmill.kinds.eval.comparison import compare, read_runs, side_by_side
 from jobmill.kinds.eval.formats import html_report, junit_report, markdown_report
-from jobmill.kinds.eval.report import StoredRun
-
-MARKUP = "<script>document.title='ran'</script><img src=x>{{7*7}} ]]> \x1b[31m\0 한글"
-
-
-def outcome(score, pred):
-    if score is None:
-        return {"error": {"code": "provider_error", "message": "It is down."}}
-    reason = None if score == 100 else "wrong"
-    return {"score": score, "pred": pred, "reason": reason, "seconds": score / 100}
-
-
-def report_of(scores, pred="said"):
-    """`scores` maps each question to its score, or to a list of them. None is an error."""
-    records = [
-        {"id": str(place), "position": place, "question": question, "golds": ["gold"]}
-        | {"tags": [question[0]], "usage": {"input_tokens": 10}}
-        | outcome(one, pred)
-        for place, (question, score) in enumerate(scores.items())
-        for one in (score if isinstance(score, list) else [score])
-    ]
-    manifest = {"batch_id": "b", "model": "m", "threshold": 80, "pass": True, "usage": {}}
-    manifest["created_at"] = "2026-01-01T00:00:00Z"
-    manifest |= {"options": {"suite": "s", "options": {}}, "finished_at": "2026-01-01T00:00:00Z"}
-    return build_report(manifest, records)
-
-
-def compared(before, after, **more):
-    report = report_of(after, **more)
-    report.has_ids = False
-    report.comparison = compare(report, StoredRun(rows=report_of(before).rows))
-    return report
+from jobmill.kinds.eval.report import NOT_RUN
+from tests.evals.reports import MARKUP, compared, matrix_of, report_of
 
 
 def test_the_json_has_the_promised_fields():
@@ -62,7 +30,8 @@ def test_the_threshold_is_met_by_the_unrounded_average():
     assert report_of({"a": 80}).passed
     close = report_of({"a": 79.96})
     assert (close.average_score, close.passed) == (80, False)
-    assert "unrounded" in close.headline
+    assert close.headline == "The average score, 79.96, is under the threshold of 80."
+    assert report_of({"a": 79.94}, threshold=79.92).shown_score == "79.94"
 
 
 def test_an_error_is_left_out_of_the_average_and_forbids_a_pass():
@@ -172,13 +141,6 @@ def test_large_changes_of_partial_credit_are_listed_with_the_old_score():
     assert listed == [("worse", 75, 18), ("worse", 30, 15), ("better", 10, 70)]
 
 
-def matrix_of(*runs):
-    reports = [report_of(scores, pred=f"said {n}") for n, scores in enumerate(runs)]
-    for number, report in enumerate(reports):
-        report.variant = f"run{number}"
-    return side_by_side(reports)
-
-
 def test_a_matrix_corrects_for_its_number_of_tests_and_reads_back(tmp_path):
     first = {f"q{n}": 100 for n in range(10)}
     six_broke = first | {f"q{n}": 0 for n in range(6)}
@@ -210,68 +172,22 @@ def test_markdown_keeps_answers_as_text_and_fits_a_comment():
     assert 30_000 < len(markdown_report(side_by_side(runs)).decode()) < 65_536
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-def opened(browser, report, folder):
-    (folder / "report.html").write_bytes(html_report(report))
-    page = browser.new_page()
-    page.requests = []
-    page.on("request", lambda request: page.requests.append(request.url))
-    page.goto((folder / "report.html").as_uri())
-    return page, page.locator(".list .question")
+def test_cases_that_were_never_run_are_no_errors_and_a_stopped_run_has_no_score():
+    report = report_of({"a": 100, "b": None, "c": NOT_RUN, "d": NOT_RUN})
+    assert report.headline.startswith(
+        "No verdict: 1 of 4 cases ended in error, and the run was stopped before 2 of 4 cases."
+    )
+    junit = ElementTree.fromstring(junit_report(report))
+    assert (junit.get("errors"), junit.get("skipped")) == ("2", "2")
+    markdown = markdown_report(report).decode()
+    assert "| ERROR | - | 80 | - |" in markdown and "Failing cases (1)" in markdown
 
 
-def test_the_page_filters_keeps_its_filters_and_shows_markup_as_text(browser, tmp_path):
-    from playwright.sync_api import expect
-
-    before = {"환불 지연": 100, "배송": 0, "kept": 100, "down": 100}
-    report = compared(before, {"환불 지연": 0, "배송": 100, "kept": 100, "down": None}, pred=MARKUP)
-    report.rows[0].id = "a-long-id-" * 9
-    report.rows[1].input_tokens = 987
-    page, shown = opened(browser, report, tmp_path)
-
-    expect(shown).to_have_text(list(before))
-    expect(page.locator(".id").first).to_have_text("a-long-id-" * 9)
-    expect(page.locator(".comparison")).to_contain_text("1 broke and 1 fixed")
-    for label, questions in {"Failures": ["환불 지연", "down"], "Fixed": ["배송"]}.items():
-        page.get_by_label(label).check()
-        expect(shown).to_have_text(questions)
-    page.locator(".tags button").first.click()
-    expect(shown).to_have_text(["환불 지연"])
-    page.get_by_title("Show all tags").click()
-    page.get_by_role("searchbox").fill("987")
-    expect(page.get_by_role("status")).to_have_text("No case matches.")
-    page.get_by_label("Failures").check()
-    page.get_by_role("searchbox").fill("지연  GOLD 환불")
-    assert len(page.requests) == 1
-    with page.expect_navigation():
-        page.evaluate("location.reload()")  # From outside, it could overtake the new address.
-    expect(page.get_by_role("status")).to_have_text("1 of 4 cases")
-    expect(page.get_by_label("Failures")).to_be_checked()
-    shown.click()
-    expect(page.locator("details[open] dl")).to_contain_text("<img src=x>{{7*7}}")
-    assert page.title().startswith("ERROR")
-
-
-def test_a_matrixs_page_shows_where_runs_differ_and_draws_more_rows(browser, tmp_path):
-    from playwright.sync_api import expect
-
-    first = {f"q{n}": 100 for n in range(150)}
-    page, shown = opened(browser, matrix_of(first, first | {"q140": 0}), tmp_path)
-
-    expect(shown).to_have_count(100)
-    page.keyboard.press("End")
-    expect(shown).to_have_count(150)
-    page.get_by_label("Runs differ").check()
-    page.get_by_role("button", name="run1").click()
-    expect(shown).to_have_text(["q140"])
-    shown.click()
-    expect(page.locator("details[open] dl")).to_contain_text("run0100 said 0run10 said 1")
+def test_runs_side_by_side_keep_their_own_thresholds_scorers_and_names():
+    runs = [report_of({"a": 100}), report_of({"a": 60}, threshold=50)]
+    runs[1].scorers = ["f1"]
+    matrix = side_by_side(runs)
+    assert matrix.headline == "2 of 2 runs met their own thresholds."
+    assert matrix.names == ["m #1", "m #2"]
+    assert "scored differently" in runs[1].against_first.headline
+    assert "| `m #2` | PASS | 60 | 50 |" in markdown_report(matrix).decode()

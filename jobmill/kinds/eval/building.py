@@ -15,6 +15,7 @@ from jobmill.kinds.eval.cases import (
 )
 from jobmill.kinds.eval.labels import FieldScore, field_scores, labels_of
 from jobmill.kinds.eval.report import (
+    NOT_RUN,
     Counts,
     EvalReport,
     Latency,
@@ -23,6 +24,7 @@ from jobmill.kinds.eval.report import (
     Shortfall,
     SupportedLines,
     TagScore,
+    shown_score,
 )
 from jobmill.kinds.eval.scorers import MODEL_GRADED
 from jobmill.kinds.eval.statistics import confidence_interval, percentile
@@ -50,6 +52,7 @@ def build_report(manifest: Mapping[str, Any], records: Iterable[Mapping[str, Any
         checked_at=manifest["finished_at"],
         started_at=manifest["created_at"],
         average_score=None if average is None else _rounded(average),
+        unrounded_score=average,
         passed=is_whole and meets,
         verdict=("PASS" if meets else "FAIL") if is_whole else "ERROR",
         threshold=threshold,
@@ -68,6 +71,7 @@ def build_report(manifest: Mapping[str, Any], records: Iterable[Mapping[str, Any
             passed=statuses.count("passed"),
             failed=statuses.count("failed"),
             errors=statuses.count("error"),
+            not_run=sum(not row.was_run for row in rows),
             flaky=sum(row.flaky for row in rows),
             flagged=sum(bool(row.flags) for row in rows),
         ),
@@ -100,9 +104,8 @@ def _shortfalls(plan: EvalPlan, rows: list[Row], threshold: float) -> list[Short
         failed = [row.id for row in tagged if row.status == "failed" or row.flaky]
         average = _average(_scores(tagged))
         if average is not None and (failed if least is None else average < least):
-            found.append(
-                Shortfall(tag=tag, threshold=least, average_score=_rounded(average), failed=failed)
-            )
+            shown = float(shown_score(average, least or 0))
+            found.append(Shortfall(tag=tag, threshold=least, average_score=shown, failed=failed))
     return found
 
 
@@ -129,7 +132,7 @@ def _rounded(average: float) -> float:
 def _outcome(record: Mapping[str, Any]) -> Outcome:
     outcome = Outcome.model_validate({**record, **record.get("usage", {})})
     if outcome.score is None and not outcome.error:
-        outcome.error = Problem(code="not_run", message="The run stopped before this case.")
+        outcome.error = Problem(code=NOT_RUN, message="The run stopped before this case.")
     return outcome
 
 

@@ -252,7 +252,8 @@ def _show_details(report: EvalReport) -> None:
 
 
 def _name_errors(reports: Sequence[EvalReport]) -> None:
-    if len(errors := {row.why for run in reports for row in run.rows if row.error}) <= 3:
+    errors = {row.why for run in reports for row in run.rows if row.error and row.was_run}
+    if len(errors) <= 3:
         for error in sorted(errors):
             say(f"{error[0].upper()}{error[1:]}")
 
@@ -264,7 +265,8 @@ def _show_run(report: EvalReport) -> None:
     if report.comparison:
         _show_comparison(report, report.comparison)
     counts, usage = report.counts, report.usage
-    extras = {"in error": counts.errors, "flaky": counts.flaky, "flagged": counts.flagged}
+    extras = {"in error": counts.errors - counts.not_run, "not run": counts.not_run}
+    extras |= {"flaky": counts.flaky, "flagged": counts.flagged}
     parts = [f"{counts.passed:,} passed", f"{counts.failed:,} failed"]
     parts += [f"{count:,} {name}" for name, count in extras.items() if count]
     graded = " (model-graded)" if report.model_graded else ""
@@ -282,21 +284,21 @@ def _show_run(report: EvalReport) -> None:
         f"Cost: {dollars(usage.cost_usd)}."
         + (f" Latency: median {latency.median:.2f} s, p95 {latency.p95:.2f} s." if latency else "")
     )
-    interval = f" 95% interval: {report.interval}." if report.interval else ""
+    interval = f" 95% interval: {report.interval}." if report.verdict != "ERROR" else ""
     show("  ".join(gated(report)) + interval)
 
 
 def _show_matrix(matrix: MatrixReport) -> None:
-    for run in matrix.runs:
+    for name, run in zip(matrix.names, matrix.runs, strict=True):
         if run.comparison or run.by_scorer or run.by_field or run.supported_lines:
-            show(f"{run.name}: {run.supported_lines or ''}".rstrip())
+            show(f"{name}: {run.supported_lines or ''}".rstrip())
         _show_some(formats.scores_table("scorer", run.by_scorer), [40])
         _show_some(formats.fields_table(run), [30])
         if run.comparison:
             _show_comparison(run, run.comparison)
     show(f"The runs differ on {plural(len(matrix.differences), 'case')}.")
     _show_some(formats.differences_table(matrix), [24, 40])
-    show_table(formats.runs_table(matrix.runs))
+    show_table(formats.runs_table(matrix))
     show("  ".join(gated(matrix)))
 
 
@@ -308,12 +310,12 @@ def _show_history(backend: Backend, suite: str, as_json: bool) -> None:
         for run in past:
             show_json(run.model_dump(mode="json", exclude={"rows"}))
         return
-    header = ["started (UTC)", "suite", "run", "verdict", "score", "95% interval", "cost"]
-    table = [[*header, "cases", "scored by", "batch"]]
-    for run, figures in zip(past, formats.runs_table(past)[1:], strict=True):
+    header = ["started (UTC)", "suite", "run", "verdict", "score", "threshold", "95% interval"]
+    table = [[*header, "cost", "cases", "scored by", "batch"]]
+    for run in past:
         when = f"{(run.started_at or run.checked_at).astimezone(UTC):%Y-%m-%d %H:%M}"
         how = [f"{run.counts.cases:,}", ", ".join(run.scorers), run.batch_id]
-        table.append([when, clipped(run.suite, 40), *figures[:5], *how])
+        table.append([when, clipped(run.suite, 40), run.name, *formats.figures_of(run)[:5], *how])
     show_table(table)
 
 

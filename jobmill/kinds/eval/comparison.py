@@ -66,9 +66,12 @@ def compare(report: EvalReport, baseline: StoredRun | EvalReport) -> Comparison:
     broke = [c for c in changes if passes(c.before, bar) and not passes(c.after, bar)]
     failing = sum(not passes(score, bar) for score in after)
     chances = _luck_of(report, baseline, {change.row: pairs[change.row] for change in broke})
+    # Another tool's report names no scorer, and a partial run only those of its own cases.
+    is_told = bool(baseline.scorers) and not report.partial
     return Comparison(
         repeatable=(is_repeatable := is_beyond_luck(chances, failing)),
         may_be_luck=bool(chances) and not is_repeatable,
+        scored_differently=is_told and not scored_alike(report, baseline),
         baseline_batch_id=baseline.batch_id,
         baseline_model=baseline.model,
         cases=len(changes),
@@ -261,7 +264,7 @@ def last_accepted(run: EvalReport, passed: Sequence[Earlier]) -> EvalReport | No
     accepted: dict[object, EvalReport] = {}
 
     def comparable(earlier: Earlier) -> EvalReport | None:
-        if not (old := earlier.read()) or _scoring(old) != _scoring(run):
+        if not (old := earlier.read()) or not scored_alike(old, run):
             return None
         shared = len(pair_up(run.rows, old.rows, by_id=run.has_ids))
         return old if shared * 2 > min(len(old.rows), len(run.rows)) else None
@@ -298,8 +301,12 @@ def _are_of_one_matrix(one: EvalReport, other: EvalReport) -> bool:
     return bool(one.variant and other.variant) and one.matrix == other.matrix
 
 
-def _scoring(run: EvalReport) -> object:
-    return run.scorers, run.options.extract, run.options.rubric, run.options.judge_model
+def scored_alike(one: StoredRun | EvalReport, other: StoredRun | EvalReport) -> bool:
+    ours, theirs = (
+        (run.scorers, run.options.extract, run.options.rubric, run.options.judge_model)
+        for run in (one, other)
+    )
+    return ours == theirs
 
 
 def _subject(run: EvalReport) -> object:

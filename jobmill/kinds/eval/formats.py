@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from jobmill.kinds.eval.report import (
+    NO_BASELINE,
     UNPAIRED,
     AnyReport,
     Comparison,
@@ -15,23 +17,30 @@ from jobmill.kinds.eval.report import (
     TagScore,
     gated,
     runs_of,
+    shown_score,
 )
-from jobmill.pages import document
+from jobmill.pages import catalog, document
 from jobmill.schemas.values import clipped, dollars
 
 Table = list[list[str]]
 
 
 def html_report(report: AnyReport) -> bytes:
-    content = json.dumps(report.to_dict(), ensure_ascii=False, separators=(",", ":"))
     verdict, headline = gated(report)
+    view = (files(__package__) / "page" / "view.js").read_text("utf-8")
+    korean = {english: text for english, text in catalog("ko").items() if f'"{english}"' in view}
     return document(
         __package__,
         scripts=("view.js", "page.js"),
         title=f"{verdict} · {report.suite}" + " (partial)" * runs_of(report)[0].partial,
         headline=headline,
-        report=content.replace("<", "\\u003c"),
+        report=_in_a_script(report.to_dict()),
+        korean=_in_a_script(korean),
     )
+
+
+def _in_a_script(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
 # An eval report as JUnit XML, which CI systems show as test results.
@@ -69,7 +78,7 @@ def _suite(report: EvalReport) -> Element:
         if report.gate.fails_the_gate:
             SubElement(gate, "failure", message=report.gate.headline)
     when = f"{report.checked_at:%Y-%m-%dT%H:%M:%S}"
-    suite.attrib |= _totals(suite) | {"skipped": "0", "timestamp": when}
+    suite.attrib |= _totals(suite) | {"timestamp": when}
     return suite
 
 
@@ -79,6 +88,7 @@ def _totals(element: Element) -> dict[str, str]:
         "tests": str(len(tests)),
         "failures": str(len(element.findall(".//failure"))),
         "errors": str(len(element.findall(".//error"))),
+        "skipped": str(len(element.findall(".//skipped"))),
         "time": f"{sum(float(test.get('time', 0)) for test in tests):.3f}",
     }
 
@@ -86,7 +96,9 @@ def _totals(element: Element) -> dict[str, str]:
 def _case(suite: str, row: Row) -> Element:
     name = f"{row.id}: {clipped(row.question, 100)}"
     case = Element("testcase", classname=suite, name=name, time=f"{_seconds(row):.3f}")
-    if row.status != "passed":
+    if not row.was_run:
+        SubElement(case, "skipped", message=row.why)
+    elif row.status != "passed":
         problem = SubElement(case, "error" if row.error else "failure")
         problem.set("type", row.error.code if row.error else row.reason or "")
         problem.set("message", row.why if row.error else f"Scored {row.score:g}: {row.why}")
@@ -114,12 +126,13 @@ def markdown_report(report: AnyReport) -> bytes:
     parts = [f"## {verdict}: {_text(report.suite)}" + " (partial)" * runs[0].partial]
     # A shortfall quotes the suite's tags and ids.
     parts.append(_text(headline, 1000) if runs[0].shortfalls else headline)
-    parts.append(_table(runs_table(runs)))
+    parts.append(_table(runs_table(report)))
     if isinstance(report, MatrixReport):
         parts += _folded("Cases where the runs differ", differences_table(report))
-    for run in runs:
-        name = [f"### {_text(run.name)}"] if len(runs) > 1 else []
-        parts += [*name, *_details(run)]
+        for name, run in zip(report.names, runs, strict=True):
+            parts += [f"### {_text(name)}", *_details(run)]
+    else:
+        parts += _details(report)
     while len(text := "\n\n".join(parts)) > MOST_CHARACTERS:
         parts[-2:] = ["The rest is in the full report."]
     return f"{text}\n".encode(errors="replace")
@@ -131,6 +144,7 @@ def _details(run: EvalReport) -> list[str]:
         parts.append(_table(scores_table("scorer", run.by_scorer)))
     if run.by_field:
         parts.append(_table(fields_table(run)))
+    parts += [NO_BASELINE] * run.found_no_baseline
     if comparison := run.comparison:
         left_out = [[one.id, one.question, UNPAIRED[one.why]] for one in comparison.not_compared]
         parts.append(comparison.headline)
@@ -170,41 +184,46 @@ def _text(text: str, most: int = 80) -> str:
 # The tables that the terminal and the Markdown summary share. The first row is the header.
 
 
-def runs_table(reports: Sequence[EvalReport]) -> Table:
-    table = [
-        ["run", "verdict", "score", "95% interval", "cost", "median", "p95", "against the first"]
+def runs_table(report: AnyReport) -> Table:
+    header = ["run", "verdict", "score", "threshold", "95% interval", "cost", "median", "p95"]
+    if isinstance(report, EvalReport):
+        return [header, [report.name, *figures_of(report)]]
+    table = [[*header, "against the first"]]
+    for name, run in zip(report.names, report.runs, strict=True):
+        against = ""
+        if test := run.against_first:
+            against = f"{test.difference:+.1f}, {test.finding} (p = {test.p_value:.2g})"
+            against += ", scored differently" * test.scored_differently
+        table.append([name, *figures_of(run), against])
+    return table
+
+
+def figures_of(run: EvalReport) -> list[str]:
+    latency, interval = run.latency, run.verdict != "ERROR" and run.interval
+    return [
+        run.verdict,
+        run.shown_score,
+        f"{run.threshold:g}",
+        str(interval or "-"),
+        dollars(run.usage.cost_usd),
+        f"{latency.median:.2f} s" if latency else "-",
+        f"{latency.p95:.2f} s" if latency else "-",
     ]
-    for run in reports:
-        latency, test = run.latency, run.against_first
-        table.append(
-            [
-                run.name,
-                run.verdict,
-                _score(run.average_score),
-                str(run.interval or "-"),
-                dollars(run.usage.cost_usd),
-                f"{latency.median:.2f} s" if latency else "-",
-                f"{latency.p95:.2f} s" if latency else "-",
-                f"{test.difference:+.1f}, {test.finding} (p = {test.p_value:.2g})" if test else "",
-            ]
-        )
-    return table if len(reports) > 1 else [row[:-1] for row in table]
 
 
 def differences_table(matrix: MatrixReport) -> Table:
     rows = [[one.id, one.question, *map(_score, one.scores)] for one in matrix.differences]
-    return [["case", "question", *(run.name for run in matrix.runs)], *rows]
+    return [["case", "question", *matrix.names], *rows]
 
 
 def failures_table(report: EvalReport) -> Table:
-    rows = [row for row in report.rows if row.status != "passed" or row.flaky]
+    rows = [row for row in report.rows if row.was_run and (row.status != "passed" or row.flaky)]
     rows.sort(key=lambda row: (row.error is not None, row.score))
     table = [["case", "score", "question", "gold", "answer", "why"]]
     for row in rows:
         why = f"flaky, {row.why}" if row.flaky else row.why
-        table.append(
-            [row.id, _score(row.score), row.question, row.gold, row.extracted or row.pred, why]
-        )
+        score = "-" if row.score is None else shown_score(row.score, report.threshold)
+        table.append([row.id, score, row.question, row.gold, row.extracted or row.pred, why])
     return table
 
 

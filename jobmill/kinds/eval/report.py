@@ -32,6 +32,11 @@ MAY_BE_LUCK = (
     "baseline with --repeat 2 would tell."
 )
 
+SCORED_DIFFERENTLY = "The two were scored differently, so a case's answer may not have changed."
+NO_BASELINE = "Nothing was compared: no earlier run that was scored in this way has passed."
+NOT_RUN = "not_run"
+"""The error of a case that its run was stopped before."""
+
 Verdict = Literal["PASS", "FAIL", "ERROR"]
 
 REASONS = {
@@ -47,6 +52,12 @@ REASONS = {
     "out_of_steps": "out of steps",
     "malformed": "not in the required form",
 }
+
+
+def shown_score(score: float, threshold: float) -> str:
+    """To one decimal, or as many as keep it on its side of the threshold."""
+    rounded = (round(score, digits) for digits in range(1, 10))
+    return f"{next((it for it in rounded if (it < threshold) == (score < threshold)), score):.12g}"
 
 
 class Change(BaseModel):
@@ -90,6 +101,8 @@ class Comparison(BaseModel):
     """The cases that broke repeated their answers too often for their passes to have been luck."""
     may_be_luck: bool = False
     """They repeated their answers as often as they are asked, and that doesn't rule luck out."""
+    scored_differently: bool = False
+    """The two runs had other scorers, another rubric or another judge."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -137,6 +150,7 @@ class Comparison(BaseModel):
             + (", which is too many to rule out a drop." if self.too_few_compared else ".")
             + f" {NO_NOISE}" * self.repeatable
             + f" {MAY_BE_LUCK}" * self.may_be_luck
+            + f" {SCORED_DIFFERENTLY}" * self.scored_differently
         )
 
 
@@ -184,11 +198,15 @@ class Outcome(Grade, Answer):
         return Answer(**{name: getattr(self, name) for name in kept})
 
     @property
+    def was_run(self) -> bool:
+        return not (self.error and self.error.code == NOT_RUN)
+
+    @property
     def why(self) -> str:
         """For people: what kept this from 100."""
-        if self.error:
+        if self.error and self.was_run:
             return f"error ({self.error.code}): {self.error.message}"
-        reason = REASONS.get(self.reason or "", self.reason)
+        reason = REASONS.get(self.reason or "", self.reason) if self.was_run else "not run"
         return ": ".join(part for part in (reason, self.explanation) if part)
 
 
@@ -226,6 +244,9 @@ class Counts(BaseModel):
     passed: int
     failed: int
     errors: int
+    """The cases with no score."""
+    not_run: int = 0
+    """Those of `errors` that the run was stopped before."""
     flaky: int
     flagged: int
 
@@ -279,6 +300,9 @@ class EvalReport(BaseModel):
     checked_at: datetime
     started_at: datetime | None = None
     average_score: float | None
+    """Rounded to one decimal."""
+    unrounded_score: float | None = Field(default_factory=lambda it: it.get("average_score"))
+    """What is held against the threshold."""
     passed: bool = Field(alias="pass")
     verdict: Verdict
     threshold: Score
@@ -305,6 +329,8 @@ class EvalReport(BaseModel):
     by_field: dict[str, FieldScore] = {}
     supported_lines: SupportedLines | None = None
     comparison: Comparison | None = None
+    found_no_baseline: bool = False
+    """It was to be compared with the last accepted run, and there is none."""
     against_first: Comparison | None = None
     fail_on_drop: bool = False
     suite_size: int | None = None
@@ -330,6 +356,13 @@ class EvalReport(BaseModel):
     @property
     def name(self) -> str:
         return self.variant or self.model or "no model"
+
+    @property
+    def shown_score(self) -> str:
+        """Only a run with a verdict has a score to stand behind."""
+        if self.verdict == "ERROR" or self.unrounded_score is None:
+            return "-"
+        return shown_score(self.unrounded_score, self.threshold)
 
     @property
     def gate(self) -> Comparison | None:
@@ -363,22 +396,22 @@ class EvalReport(BaseModel):
 
     @property
     def _of_the_average(self) -> str:
-        if self.average_score is None:
-            return "No verdict: no case could be scored."
-        if self.counts.errors:
+        counts = self.counts
+        if self.verdict != "ERROR":
+            side = "is under" if self.under_threshold else "meets"
             return (
-                f"No verdict: {self.counts.errors:,} of {self.counts.cases:,} cases ended in "
-                f"error. The answers that were scored average {self.average_score:g}."
+                f"The average score, {self.shown_score}, {side} "
+                f"the threshold of {self.threshold:g}."
             )
-        if self.verdict == "ERROR":
-            return "No verdict: the run was stopped before its end."
-        side = "is under" if self.under_threshold else "meets"
-        rounding = (
-            "" if (self.average_score < self.threshold) == self.under_threshold else " unrounded"
-        )
+        failed, of_all = counts.errors - counts.not_run, f"of {counts.cases:,} cases"
+        causes = [f"{failed:,} {of_all} ended in error"] * bool(failed)
+        causes += [f"the run was stopped before {counts.not_run:,} {of_all}"] * bool(counts.not_run)
+        if self.average_score is None and not counts.not_run:
+            return "No verdict: no case could be scored."
+        so_far = f" The answers that were scored average {self.average_score or 0:g}."
         return (
-            f"The average score, {self.average_score:g},{rounding} {side} "
-            f"the threshold of {self.threshold:g}."
+            f"No verdict: {', and '.join(causes) or 'the run was stopped before its end'}."
+            + so_far * (self.average_score is not None)
         )
 
     def to_json(self) -> bytes:
@@ -419,15 +452,25 @@ class MatrixReport(BaseModel):
     verdict: Verdict
     """The worst of the runs'."""
     threshold: Score
+    """The first run's. Runs that were submitted apart may each have their own."""
     suite: str
     differences: list[Difference]
     runs: list[EvalReport]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def names(self) -> list[str]:
+        """Of the runs. Those that share a name are numbered."""
+        names = [run.name for run in self.runs]
+        return [it + f" #{n}" * (names.count(it) > 1) for n, it in enumerate(names, 1)]
 
     @property
     def headline(self) -> str:
         passed = sum(run.passed for run in self.runs)
         errors = sum(run.verdict == "ERROR" for run in self.runs)
-        met = f"{passed} of {len(self.runs)} runs met the threshold of {self.threshold:g}"
+        is_shared = all(run.threshold == self.threshold for run in self.runs)
+        met = f"{passed} of {len(self.runs)} runs met "
+        met += f"the threshold of {self.threshold:g}" if is_shared else "their own thresholds"
         met += " and the demands on their cases" * any(run.shortfalls for run in self.runs)
         return (
             self.runs[0].extent

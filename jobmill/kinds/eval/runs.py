@@ -23,6 +23,7 @@ from jobmill.kinds.eval.comparison import (
     last_accepted,
     pair_up,
     read_runs,
+    scored_alike,
     side_by_side,
 )
 from jobmill.kinds.eval.plans import PlannedRun
@@ -116,6 +117,7 @@ class EvalView(View):
                 name: _plan_of(self.stored).get(name)
                 for name in ("variant", "baseline", "suite_size")
             },
+            "model": _plan_of(self.stored).get("answered_by") or self.stored.status().model,
             "meets_demands": _meets_its_goal(self.stored),
         }
 
@@ -211,6 +213,7 @@ def hold_against(
         earlier = _baseline_for(backend, run, runs, baseline)
         if baseline == LAST:
             backend.notify(_about_last(run, earlier))
+            run.found_no_baseline = not earlier
         run.comparison = compare(run, earlier) if earlier else None
 
 
@@ -232,6 +235,18 @@ def history(backend: Backend, suite: str | None) -> Iterator[EvalReport]:
     Their reports have no rows.
     """
     return (run for run in _loaded(_past_runs(backend, suite, rows=False)) if not run.partial)
+
+
+def baselines_for(backend: Backend, batch_id: str) -> Iterator[EvalReport]:
+    """Of its suite's `history`, the earlier runs that have a verdict and were scored like it."""
+    run = _report_so_far(backend, find_run(backend, batch_id).id)
+    return (
+        old
+        for old in history(backend, run.suite)
+        if (old.started_at or old.checked_at) < (run.started_at or run.checked_at)
+        and old.verdict != "ERROR"
+        and (run.partial or scored_alike(old, run))
+    )
 
 
 def _plan_of(batch: StoredBatch) -> dict[str, Any]:

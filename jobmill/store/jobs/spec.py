@@ -238,7 +238,7 @@ class StoredBatch(BatchSpec):
             name=self.name,
             state=self.state,
             sealed=self.is_sealed,
-            model=self.model,
+            model=self.model if self.needs_model else None,
             prompt_version=self.prompt_version,
             counts=self.counts,
             running=self.running,

@@ -109,6 +109,8 @@ class PastRun(BaseModel):
     variant: str | None
     verdict: Verdict
     average_score: float | None
+    unrounded_score: float | None
+    scorers: list[str]
     interval: Interval | None
     threshold: float
 
@@ -125,10 +127,17 @@ class GetEvalHistory(Operation):
 
     suite: str | None = Field(default=None, kw_only=False)
     """The suite's name. Default: all suites."""
+    baselines_for: str | None = None
+    """A run's id, to list only those that it can be compared with: earlier, and scored alike."""
 
     def run(self, backend: Backend) -> list[EvalReport]:
         with _reporting:
-            return list(islice(runs.history(backend, self.suite), MOST_RUNS_SHOWN))
+            found = (
+                runs.baselines_for(backend, self.baselines_for)
+                if self.baselines_for
+                else runs.history(backend, self.suite)
+            )
+            return list(islice(found, MOST_RUNS_SHOWN))
 
     def reply(self, backend: Backend, result: list[EvalReport]) -> History:
         return History(runs=[PastRun.model_validate(dict(run)) for run in result])

@@ -5,7 +5,7 @@ local TEXTS = {
   'kind', 'model', 'state', 'sealed', 'single', 'session', 'blocked', 'rotating', 'cache',
   'crashed', 'was_cancelled', 'budget', 'provider_batch', 'route', 'needs', 'priority', 'follow_ups',
   'submitted_by', 'provider', 'code', 'has_steps', 'failed_inputs', 'has_erased', 'root', 'has_deferrals',
-  'restored', 'runs_at',
+  'restored', 'runs_at', 'no_model',
 }
 local NUMBERS = {
   'format_version', 'created_at', 'round', 'total', 'dispatched', 'running', 'retry_left',

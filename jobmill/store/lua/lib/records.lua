@@ -13,6 +13,11 @@ local function job_id(batch, index)
   return batch.single and batch.id or batch.id .. '.' .. index
 end
 
+-- Every batch is routed by a model, even one that calls none.
+local function model_called(batch)
+  return not batch.no_model and batch.model
+end
+
 local function shared_fields(batch, model)
   return '"batch_id":"' .. batch.id .. '","kind":"' .. batch.kind .. '","model":'
     .. cjson.encode(model or cjson.null)
@@ -23,7 +28,7 @@ end
 -- An ending has a status, the attempts made and maybe another model than the batch's, and as JSON
 -- the job's own fields, its error and its usage.
 local function job_record(batch, index, ending)
-  batch.shared_fields = batch.shared_fields or shared_fields(batch, batch.model)
+  batch.shared_fields = batch.shared_fields or shared_fields(batch, model_called(batch))
   local shared = ending.model and shared_fields(batch, ending.model) or batch.shared_fields
   return string.sub(ending.fields, 1, -2) .. ',"status":"' .. ending.status .. '","error":'
     .. (ending.error or 'null') .. ',"usage":' .. (ending.usage or NO_USAGE) .. ',"attempts":'
@@ -80,7 +85,7 @@ local function batch_record(batch)
     batch_id = batch.id,
     kind = batch.kind,
     name = stored.name or '',
-    model = batch.model or cjson.null,
+    model = model_called(batch) or cjson.null,
     prompt_version = stored.prompt_version or cjson.null,
     created_at = rfc3339(batch.created_at),
     finished_at = rfc3339(now),
