@@ -130,9 +130,7 @@ def test_both_reports_work_in_firefox(tmp_path):
     changes = Reporting().report(week(0) + week(1, CHANGED))
     (tmp_path / "trends.html").write_bytes(trends.html_report(changes))
     (tmp_path / "profile").mkdir()
-    seen = (
-        "document.body.scrollWidth > innerWidth ? 'Too wide' : document.body.innerText"
-    )
+    seen = "document.body.scrollWidth > innerWidth ? 'Too wide' : document.body.innerText"
 
     async def read():
         async with firefox(program, tmp_path / "profile", width=390) as visit:
