@@ -12,7 +12,7 @@ from email.headerregistry import HeaderRegistry
 from email.message import EmailMessage
 from email.utils import parseaddr, parsedate_to_datetime
 from functools import lru_cache, partial
-from typing import cast
+from typing import Any, cast
 
 from jobmill.errors import InputError
 from jobmill.files.decoding import decode
@@ -28,6 +28,8 @@ _SAYS_NOTHING = ("", "us-ascii", "ascii", "unknown-8bit", "x-unknown")
 _REPLY_PREFIX = re.compile(r"(?i)\A(?:(?:re|aw|sv|회신|답장|回复) ?[:：] *)+")
 _WORD = re.compile(r"https?://\S+|([^\W\u3040-\u9fff]+|\w)")
 _PLACEHOLDER = re.compile(r"(?i)html|mime|browser|mail (?:client|program|reader)|브라우저")
+_HEADERS = HeaderRegistry()
+_PLAIN_MULTIPART = re.compile(r'multipart/[a-z]+;\s*boundary="[\w=.:/+-]+"', re.ASCII)
 _TRANSFER = "content-transfer-encoding"
 
 
@@ -37,8 +39,7 @@ def mail_records(
     """`encoding` is for the text that declares none. `reply_column` asks for what links replies."""
     origin = Origin(source.name, "table")
     is_mailbox = source.suffix == ".mbox"
-    # `email` parses a header anew at each look, which took most of the time.
-    policy = email.policy.default.clone(header_factory=lru_cache(256)(HeaderRegistry()))
+    policy = email.policy.default.clone(header_factory=lru_cache(256)(_parsed))
     for line, content in _mailbox(source) if is_mailbox else [(1, source.head(_MOST_BYTES + 1))]:
         record = Record({"subject": "", "body": ""}, origin, line)
         try:
@@ -58,6 +59,13 @@ def mail_records(
         except (ValueError, HeaderParseError, RecursionError):
             record.failing("the email is damaged, or isn't in the encoding that it declares.")
         yield record
+
+
+def _parsed(name: str, value: str) -> Any:
+    """Parsing headers took most of the time, as `email` does it anew at each look. They are
+    cached, but every mail has a boundary of its own, so a plain one is left as it is."""
+    is_plain = name.lower() == "content-type" and _PLAIN_MULTIPART.fullmatch(value)
+    return value if is_plain else _HEADERS(name, value)
 
 
 def _mailbox(source: Source) -> Iterator[tuple[int, bytes]]:
@@ -135,12 +143,14 @@ class _Mail:
         forms = sorted(forms, key=lambda each: each.get_content_type() != "text/plain")
         texts = filter(None, map(self.body, forms))
         plain, html = next(texts, ""), next(texts, "")
-        ours, theirs = _words(plain), _words(to_text(html))
+        if (shown := to_text(html)).split() == plain.split():
+            return plain
+        ours, theirs = _words(plain), _words(shown)
         shared = len(ours & theirs)
         if 2 * shared >= len(theirs):
             return plain
         is_placeholder = len(plain) < 400 and _PLACEHOLDER.search(plain)
-        return html if is_placeholder or 2 * shared >= len(ours) else f"{plain}\n\n{to_text(html)}"
+        return html if is_placeholder or 2 * shared >= len(ours) else f"{plain}\n\n{shown}"
 
     def _decoded(self, content: bytes, label: str) -> str:
         if label in _SAYS_NOTHING:

@@ -210,17 +210,23 @@ def _phones(text: str, run: re.Match[str]) -> Iterator[Span]:
 def _matches(pattern: re.Pattern[str], run: re.Match[str]) -> list[re.Match[str]]:
     start, end = run.span()
     # A little past the run, so that the pattern sees what follows it.
-    if not (first := pattern.search(run.string, start, end + 8)):
-        return []
-    found = pattern.finditer(run.string, first.start(), end + 8)
-    return [match for match in found if match.start() < end]
+    found = []
+    while (match := pattern.search(run.string, start, end + 8)) and match.start() < end:
+        found.append(match)
+        if (start := match.end()) >= end:
+            break
+    return found
 
 
 def _follows(words: re.Pattern[str], match: re.Match[str]) -> bool:
     """No digit stands between a word and its number, so the search starts at the last one."""
     start = match.start()
-    before = f" {match.string[max(0, start - _CONTEXT - 1) : start]}"[-_CONTEXT - 1 :]
-    return _ends_in(words, _TO_LAST_DIGIT.sub("0", before, 1))
+    return _ends_in(words, _since_last_digit(match.string[max(0, start - _CONTEXT - 1) : start]))
+
+
+@lru_cache(maxsize=16)  # Each number is held against several sorts of word.
+def _since_last_digit(before: str) -> str:
+    return _TO_LAST_DIGIT.sub("0", f" {before}"[-_CONTEXT - 1 :], 1)
 
 
 @lru_cache(maxsize=1024)  # A log puts the same few words before all its numbers.
@@ -249,12 +255,12 @@ def _is_national_number(written: str) -> bool:
         return False
     if _NO_PHONE.match(written):
         return False
+    may_be_fixed = (is_grouped or has_trunk_prefix) and len(digits) <= 11
     for country, prefix, mobile, fixed in _numbering_plans():
         if has_trunk_prefix and prefix not in ("", "0"):
             continue
         own = digits.removeprefix(prefix)
         is_mobile = mobile.fullmatch(own)
-        may_be_fixed = (is_grouped or has_trunk_prefix) and len(digits) <= 11
         if not (is_mobile or (may_be_fixed and fixed.fullmatch(own))):
             continue
         number = phonenumbers.PhoneNumber(country, int(own))

@@ -142,7 +142,7 @@ def _open(source: Readable) -> IO[bytes]:
 
 def _spool(name: str, stream: IO[bytes] | gzip.GzipFile, limit: int = sys.maxsize) -> IO[bytes]:
     """A copy that can be read again, as a pipe or an archive's member can't."""
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    copy = tempfile.SpooledTemporaryFile(_CHUNK)  # noqa: SIM115
     try:
         while chunk := stream.read(_CHUNK):
             copy.write(chunk)

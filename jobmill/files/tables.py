@@ -287,7 +287,7 @@ def _is_one_line(cells: list[str]) -> bool:
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return len([*filter(str.strip, cells)])
 
 
 def _known(cells: list[str], expected: Container[str]) -> int:
