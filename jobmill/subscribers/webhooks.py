@@ -18,6 +18,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
+from urllib.request import getproxies
 
 import aiohttp
 import orjson
@@ -53,6 +54,8 @@ LONGEST_REST_SECONDS = 30
 
 POLL_SECONDS = 0.5
 BUSY_POLL_SECONDS = 0.1
+GATHER_SECONDS = 0.01
+"""Requests that end this close together are settled, and replaced, in one step."""
 LAST_DELIVERIES_SECONDS = 1.5
 
 
@@ -174,7 +177,8 @@ class Sender:
             timeout=aiohttp.ClientTimeout(total=self._timeout_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            trust_env=self._endpoint.url.host not in _LOOPBACK,
+            # With it, aiohttp reads the environment for each request, in a thread.
+            trust_env=bool(getproxies()) and self._endpoint.url.host not in _LOOPBACK,
         )
 
     async def _post(self, body: bytes) -> Refusal | None:
@@ -293,8 +297,8 @@ class Dispatcher(BackgroundLoop):
                 request = self._sender.send(taken.event)
                 self._open[request] = taken
                 self._throttle.note_start(request)
-        if self._open:
-            self._settle(wait(self._open, BUSY_POLL_SECONDS, FIRST_COMPLETED).done)
+        if self._open and wait(self._open, BUSY_POLL_SECONDS, FIRST_COMPLETED).done:
+            self._settle(wait(self._open, GATHER_SECONDS).done)
         if self._open:
             return 0
         return POLL_SECONDS if self._nothing_left.is_set() else self._throttle.rest_seconds
@@ -346,8 +350,6 @@ class Dispatcher(BackgroundLoop):
         return page
 
     def _settle(self, ended: set[Future[Refusal | None]]) -> None:
-        if not ended:
-            return
         refusals: dict[object, Refusal | None] = {request: request.result() for request in ended}
         outcomes = [(self._open.pop(request), refusals[request]) for request in ended]
         self._throttle.note_ends(refusals)
