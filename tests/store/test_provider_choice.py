@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from jobmill.schemas.records import WorkerStatus
+from jobmill.schemas.sessions import SessionWrite
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.leases import Claim, Ending, Leases, Outcome
 from jobmill.store.jobs.remote_batches import begin_poll
@@ -14,6 +15,7 @@ from tests.support.mill import keys, tickets
 from tests.support.provider import Provider
 
 ROUTE = "summarize"
+INPUT = batches.encode_input({"id": "1"}, b"{}")
 
 
 class Worker:
@@ -40,7 +42,7 @@ class Worker:
 
 def submit(store, jobs=999, **spec):
     batch_id, _ = batches.open_batch(store, BatchSpec(kind=ROUTE, model="m", **spec))
-    batches.submit(store, batch_id, 0, [batches.encode_input({"id": "1"}, b"{}")] * jobs, seal=True)
+    batches.submit(store, batch_id, 0, [INPUT] * jobs, seal=True)
     return batch_id
 
 
@@ -72,6 +74,27 @@ def test_a_batch_stays_with_the_provider_that_took_it_first(store):
     batches.resume(store, batch_id)
     assert hosted.claim() is Outcome.UNFIT
     assert isinstance(private.claim(), Claim)
+
+
+def test_a_single_job_that_is_handed_back_stays_with_its_provider(store):
+    hosted, private = Worker(store, "hosted"), Worker(store, "private")
+    batches.submit_single(store, "j-1", BatchSpec(kind=ROUTE, model="m"), INPUT)
+    private.answer("returned", delay_seconds=0)
+    assert hosted.claim() is Outcome.UNFIT
+
+
+@pytest.mark.parametrize(("model", "is_alive"), [("m", True), ("m", False), ("another", True)])
+def test_a_session_stays_with_its_provider_while_it_can(store, model, is_alive):
+    hosted, private = Worker(store, "hosted", model), Worker(store, "private")
+    batches.submit_single(store, "j-1", BatchSpec(kind=ROUTE, model="m", session="s"), INPUT)
+    claim = private.claim()
+    turn = Ending(claim.token, "j-1", "0", "succeeded", b'{"id":"1"}')
+    turn.session = SessionWrite({"turns": "1"}, [])
+    private.leases.commit([turn])
+    if not is_alive:
+        private.leave()
+    batches.submit_single(store, "j-2", BatchSpec(kind=ROUTE, model=model, session="s"), INPUT)
+    assert (hosted.claim() is Outcome.UNFIT) == (is_alive and model == "m")
 
 
 def test_a_follow_up_stays_with_its_batchs_provider(store):

@@ -33,6 +33,7 @@ local function unlock_session(batch, ending)
   redis.call('HDEL', key, 'lock')
   if ending.session then
     redis.call('HSET', key, 'format_version', $FORMAT_VERSION, unpack(ending.session.fields))
+    if batch.runs_at then redis.call('HSET', key, 'runs_at', batch.runs_at, 'ran_model', batch.model) end
     for _, turn in ipairs(ending.session.turns) do
       redis.call('RPUSH', '$SESSION_TURNS' .. batch.session, turn)
     end

@@ -1,5 +1,5 @@
 -- Where workers have different providers, a batch's text goes to one of them. Its `runs_at` is the
--- provider whose worker took it first.
+-- provider whose worker took it first, or else that of its session's last turn with the same model.
 --@include ending
 
 local OTHER_PROVIDER = 'It began at a provider that no live worker has. Start a worker of that '
@@ -18,7 +18,12 @@ end
 
 -- Returns whether a worker with this provider and this model of its own may run the batch.
 local function take_for_provider(batch, provider, model)
-  if not provider or provider == batch.runs_at then return true end
+  if not provider then return true end
+  if batch.session and not batch.runs_at then
+    local earlier = redis.call('HMGET', '$SESSION' .. batch.session, 'runs_at', 'ran_model')
+    if earlier[2] == batch.model then set(batch, 'runs_at', earlier[1]) end
+  end
+  if provider == batch.runs_at then return true end
   if batch.runs_at and is_served_with(batch, 'provider_id', batch.runs_at) then return false end
   -- One that holds no answer yet may have begun at a mistaken address.
   if batch.runs_at and batch.provider and batch.state ~= 'cancelling' then
@@ -28,7 +33,7 @@ local function take_for_provider(batch, provider, model)
   if batch.model and batch.model ~= model and is_served_with(batch, 'model', batch.model) then
     return false
   end
-  if not batch.single then set(batch, 'runs_at', provider) end
+  set(batch, 'runs_at', provider)
   return true
 end
 
