@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from jobmill.llm.lane import NOTICEABLE_SECONDS, holdup_at, on_the_clock
 from jobmill.llm.waits import Retry
@@ -21,21 +21,20 @@ MOST_NAMED = 100
 BUSY_SHARE = 0.9
 
 
-@dataclass
-class Crowd:
-    """Calls in queues that are hardly moving. They needn't keep out the jobs of other models."""
+class Crowd(NamedTuple):
+    """Calls in a queue that is hardly moving. They needn't keep out the jobs of other models."""
 
-    calls: int = 0
-    models: set[str] = field(default_factory=set)
-    batches: set[str] = field(default_factory=set)
+    calls: int
+    model: str
+    batches: set[str]
 
 
 class HoldupWatch:
-    """Runs on the event loop, while there are jobs. Other threads may read `seen` and `crowd`."""
+    """Runs on the event loop, while there are jobs. Other threads may read `seen` and `crowds`."""
 
     def __init__(self, models: Models, capacity: Capacity, jobs: Collection[Execution]) -> None:
         self.seen: list[SeenHoldup] = []
-        self.crowd = Crowd()
+        self.crowds: list[Crowd] = []
         self._models = models
         self._capacity = capacity
         self._jobs = jobs
@@ -49,7 +48,7 @@ class HoldupWatch:
             self._timer = asyncio.get_running_loop().call_later(LOOK_SECONDS, self._look)
 
     def _look(self) -> None:
-        self._timer, self.crowd = None, self._find_crowd()
+        self._timer, self.crowds = None, list(self._find_crowds())
         if not self._jobs:
             self.seen = []
             return
@@ -93,15 +92,13 @@ class HoldupWatch:
         elif shortage and not any(lane.has_waiting_calls for lane in self._models.busy_lanes()):
             yield SeenHoldup(holdup=Holdup.of("worker_jobs", jobs=capacity.slots))
 
-    def _find_crowd(self) -> Crowd:
-        crowd, long_ago = Crowd(), time.monotonic() - NOTICEABLE_SECONDS
+    def _find_crowds(self) -> Iterator[Crowd]:
+        long_ago = time.monotonic() - NOTICEABLE_SECONDS
         for lane in self._models.busy_lanes():
             waiting, outage = lane.gate.waiting(), lane.health.outage
             if outage or any(waiter.since < long_ago for waiter in waiting):
-                crowd.calls += len(waiting) + (len(outage.alarms) if outage else 0)
-                crowd.models.add(lane.model)
-                crowd.batches.update(lane.calls)
-        return crowd
+                calls = len(waiting) + (len(outage.alarms) if outage else 0)
+                yield Crowd(calls, lane.model, set(lane.calls))
 
     def _log(self) -> None:
         now = time.monotonic()

@@ -76,11 +76,12 @@ class Runner:
 
         This returns without waiting for them, so a slow job holds up no Celery thread.
         """
-        spare = self._spare_room(team, batch_id)
-        reserved, room, taken = self._capacity.reserve(urgent=urgent, spare=spare), 0, 0
+        spare, joins_a_crowd = self._spare_room(team, batch_id)
+        reserved = self._capacity.reserve(urgent=urgent or joins_a_crowd, spare=spare)
+        is_spare, room, taken = bool(spare) and not joins_a_crowd, 0, 0
         try:
             if not self._is_draining:
-                room = self._shares.allow(team, reserved, urgent=urgent, is_spare=bool(spare))
+                room = self._shares.allow(team, reserved, urgent=urgent, is_spare=is_spare)
             claim = self._leases.claim(token, batch_id, self._endpoint.model, room, team)
             if isinstance(claim, Claim):
                 taken = len(claim.jobs)
@@ -127,12 +128,15 @@ class Runner:
             with suppress(SystemExit, KeyboardInterrupt):
                 return self.loop.run_forever()
 
-    def _spare_room(self, team: str, batch_id: str) -> int:
-        crowd = self.holdups.crowd
-        if not crowd.calls or batch_id in crowd.batches:
-            return 0
+    def _spare_room(self, team: str, batch_id: str) -> tuple[int, bool]:
+        """How many of the jobs held are stuck at other models, and whether this batch is new to
+        one that has a crowd too. Such a batch has the next turn there, if only it is claimed."""
+        crowds = self.holdups.crowds
+        if not crowds or any(batch_id in crowd.batches for crowd in crowds):
+            return 0, False
         model = model_of(self._leases.store.for_team(team), batch_id) or self._endpoint.model
-        return 0 if model in crowd.models else crowd.calls
+        others = [crowd.calls for crowd in crowds if crowd.model != model]
+        return sum(others), len(others) < len(crowds)
 
     def _give_up_on(self, execution: Execution, overdue: JobFailed) -> None:
         """Its handler may have caught the cancellation, and gone on."""

@@ -41,15 +41,13 @@ from jobmill.workers.handler import Handler
 from jobmill.workers.loops.archiver import Archiver
 from jobmill.workers.loops.erasure_finisher import ErasureFinisher
 from jobmill.workers.loops.janitor import SECONDS_PER_DAY, Janitor
-from jobmill.workers.loops.liveness import Heartbeat, Sweeper, Watchdog
+from jobmill.workers.loops.liveness import FAREWELL_SECONDS, Heartbeat, Sweeper, Watchdog
 from jobmill.workers.loops.messenger import Messenger
 from jobmill.workers.loops.scheduler import Scheduler
 from jobmill.workers.loops.sources import SourceKeeper
 from jobmill.workers.models import Models
 from jobmill.workers.runner import Runner
 
-# Past the grace period, the time allowed for telling Redis. Leases cover whatever is left.
-FAREWELL_SECONDS = 4
 REDIS_START_SECONDS = 10
 JOBS_SHARE_OF_MEMORY = 0.5
 # Open beside the calls: Redis, the archive, webhooks and sandboxes.

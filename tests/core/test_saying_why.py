@@ -61,6 +61,19 @@ def test_each_trouble_is_named_and_holds_up_only_its_own_model_and_batch(mill):
         assert mill.client(model_name=model).summarize("Again.").wait(30).status == "succeeded"
 
 
+def test_a_single_job_gets_past_the_stalled_batches_of_its_own_model_and_of_another(mill):
+    mill.provider.reply = lambda call: stall(call) if "Stuck" in call.text else SUMMARY
+    batches = []
+    for model in "first", "second":
+        batches.append(mill.client(model_name=model).summarize_many(tickets(300, "Stuck")))
+        eventually(lambda: batches[-1].status().running >= 48)
+
+    assert mill.client(model_name="first").summarize("Alone.").wait(30).status == "succeeded"
+
+    for batch in batches:
+        batch.cancel()
+
+
 def test_jobs_in_backoff_leave_room_for_healthy_ones(mill):
     mill.provider.reply = lambda call: error(500) if "Poison" in call.text else SUMMARY
     batch = mill.client(model_name="picky").summarize_many(tickets(150, "Poison") + tickets(50))

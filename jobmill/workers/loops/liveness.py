@@ -17,8 +17,8 @@ from jobmill.workers.execution import job_seconds
 from jobmill.workers.runner import Runner
 
 BEATS_PER_LEASE = 5
-
 FAREWELL_SECONDS = 4
+"""The time that a worker which is ending has for telling Redis. Leases cover whatever is left."""
 
 
 class Heartbeat(BackgroundLoop):
