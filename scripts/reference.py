@@ -161,7 +161,8 @@ def options_of(entry):
     for face in FACES if entry.base else ():
         taken_over |= entry.base.operation.options(face)
     for name, info in {k: v for options in faces.values() for k, v in options.items()}.items():
-        parameter, http = parameters.pop(name, None), marker(info, Http, Http())
+        parameter = parameters.pop(name) if name in faces.get("command", ()) else None
+        http = marker(info, Http, Http())
         words = spelled(parameter) if parameter else []
         has_flag = "--" + name.replace("_", "-") in (parameter.opts if parameter else ())
         spelling = [f"`{it}`" for it in words + [name] * (not has_flag and [*faces] != ["command"])]

@@ -108,6 +108,7 @@ class ListBatches(Listing, extra="allow"):
     name_of_items = "batches"
 
     kind: str | None = None
+    """Only batches of this kind."""
     metadata: list[str] = Field(default=[], max_length=20)
     """Only with this metadata, each as KEY=VALUE."""
 
@@ -160,7 +161,7 @@ class ResumeBatch(_Steering):
 
 
 class CancelBatch(_Steering):
-    """End a batch's jobs that haven't started as cancelled. Calls in flight finish."""
+    """End a batch's jobs that haven't started as cancelled, for good. Calls in flight finish."""
 
     route = "POST /batches/{batch_id}/cancel"
 
@@ -227,6 +228,7 @@ class ListJobs(Listing):
     name_of_items = "jobs"
 
     failed: bool = False
+    """Only those that failed."""
 
     def items(self, backend: Backend, start: int) -> Iterator[JobView | None]:
         ids = batches.last_finished(backend.store, start, MOST_EXAMINED + 1)

@@ -309,6 +309,7 @@ class RunSchedule(_OnSchedule):
     route = "POST /schedules/{name}/run"
 
     timeout: Annotated[float | None, Only("python")] = None
+    """Seconds after which to stop waiting for the run."""
 
     def run(self, backend: Backend) -> ScheduleRun:
         def ask(schedule: Schedule) -> None:

@@ -92,8 +92,8 @@ class Submit(Operation):
     """Your own data for records and events. It is never sent to the model, nor part of the cache's
     key."""
     priority: Priority | None = None
-    """Which waiting work goes first. A command that resumes a batch sets it anew. Default:
-    normal."""
+    """Whether its jobs wait with high, normal or low priority. A command that resumes a batch sets
+    this anew. Default: normal."""
     then: Annotated[Chain | None, AsItIs, Flag("KIND", repeats=True), Http(str | list[str])] = None
     """A kind to run on the finished record, or several, each on the one before."""
     key: Annotated[

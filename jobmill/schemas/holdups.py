@@ -47,7 +47,7 @@ _SOURCES = {"setting": "a setting", "provider": "the provider", "refusals": "the
 
 
 class Holdup(BaseModel):
-    """What a batch waits for, or else what limits its speed. docs/formats.md lists the codes."""
+    """What a batch waits for, or else what limits its speed."""
 
     code: str
     message: str

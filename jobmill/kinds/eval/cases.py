@@ -55,7 +55,7 @@ class EvalOptions(_Bounded):
     """How every case of a run is asked and scored."""
 
     target: str = "agent"
-    """One of `MODEL_TARGETS`, `READY_ANSWERS`, or the name of a function or a URL."""
+    """`agent`, `model`, `summarize`, `answers` (those in the suite), a function or a URL."""
     agent: str | None = None
     """A plug-in agent to test in place of the built-in one."""
     prompt: str | None = Field(None, max_length=100_000)
@@ -245,6 +245,7 @@ class Answer(_Bounded):
     """What the target made of a case."""
 
     pred: str = ""
+    """The answer."""
     unanswered: Unanswered | None = None
     flags: list[str] = []
     """The summarizer's own doubts about its summary."""
@@ -260,11 +261,13 @@ class Answer(_Bounded):
     earlier_passes: int = _if_used(0)
     """How many answers in a row had passed by the baseline, in a run that fails on a drop."""
     repeatable: bool | None = _if_used()
+    """If the case broke: whether each further answer was this one."""
     asked_again: int = _if_used(0)
-    """If the case broke: whether each further answer was this one, and how many there were."""
+    """How many further answers there were."""
     failure: Problem | None = _if_used()
+    """Why a case that was asked in the caller's own process failed."""
     spent: Usage | None = _if_used()
-    """These two are of a case that was asked in the caller's own process."""
+    """What such a case used."""
 
 
 class LineRuling(BaseModel):
@@ -277,7 +280,7 @@ class Grade(BaseModel):
     score: Score | None = None
     """None when the case is in error, which is no score at all."""
     reason: str | None = None
-    """Why the score is under 100: a key of `REASONS`."""
+    """Why the score is under 100."""
     explanation: str | None = None
     extracted: str | None = None
     metrics: dict[str, float] = {}

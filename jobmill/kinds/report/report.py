@@ -91,8 +91,9 @@ Trend = Literal["rising", "falling", "new", "steady"]
 
 class PeriodFigures(BaseModel):
     start: DayOrHour | None
+    """Null for an input without dates."""
     end: DayOrHour | None
-    """Both are None for an input without dates. An hour has its first and its last minute."""
+    """Its last day, or an hour's last minute."""
 
 
 class PastPeriod(PeriodFigures):
@@ -104,7 +105,7 @@ class PastPeriod(PeriodFigures):
 class Tickets(BaseModel):
     count: int = 0
     ticket_ids: list[str] = []
-    """The first of them."""
+    """The ids of the first tickets."""
 
 
 class Compared(Tickets):
@@ -158,20 +159,25 @@ class Change(Tickets):
     trend: Trend
     previous_count: int
     expected: float | None = None
+    """How many tickets earlier periods lead one to expect."""
     margin: int | None = None
     """With 95%, a full reading would give a count this near. None if there is nothing to doubt."""
     customers: int | None = None
+    """How many different customers wrote."""
     since: DayOrHour | None = None
+    """When it began."""
     topics: list[str]
     """The one that changed most is first."""
     total: int
+    """Its tickets in all its periods, where `count` is of the report's period."""
     total_expected: float | None = None
-    """Both are of all its periods, where `count` and `expected` are of the report's."""
+    """How many were expected in all its periods."""
     ongoing: bool = False
     """It showed in an earlier period already."""
     concentrated_in: list[Concentration] = []
     measures: list[Measure] = []
     examples: list[str] = []
+    """The ids of tickets that `quotes` has a line of."""
 
     def is_same(self, other: Self) -> bool:
         """Whether another report's change is this one. Its name and topics may have grown."""
@@ -183,8 +189,9 @@ class DriftLine(BaseModel):
     since: date | None
     unit: Unit
     first: float
+    """The fitted number of tickets in one `unit`, at `since`."""
     last: float
-    """The fitted tickets in one `unit`, then and now."""
+    """The same, now."""
 
 
 class TopicTrend(Compared):
@@ -216,8 +223,9 @@ class TrackedTrend(BaseModel):
     name: str
     count: int | None = None
     low: int | None = None
+    """With `high`, a 95% interval for the count that judging every ticket would give."""
     high: int | None = None
-    """A 95% interval for the count that judging every ticket would give."""
+    """That interval's upper end."""
     previous_count: int | None
     expected: float | None = None
     trend: Trend = "steady"
