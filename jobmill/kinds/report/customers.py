@@ -3,7 +3,6 @@
 A voice is a number. An even one is a digest of a customer, and an odd one of a text.
 """
 
-import heapq
 import re
 import string
 import zlib
@@ -29,7 +28,7 @@ SHORTEST_TEXT = 48
 SKETCH = 8
 """Texts are near-identical if they agree on so many of their words, chosen by their hashes."""
 
-_SEPARATORS = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
+_PLAIN = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation)).lower()
 _REPLY_MARKS = frozenset({b"re", b"fw", b"fwd", b"aw"})
 _ADDRESS = re.compile(r"<([^<>\s]+@[^<>\s]+)>")
 _RELAY = re.compile(r"(no|do-?not)[-_.]?reply\b")
@@ -87,9 +86,9 @@ class CustomerColumn:
         if len(written := text.encode(errors="replace")) < SHORTEST_TEXT:
             return UNKNOWN
         # A short number is a count or a time. A long one is an order, which tells people apart.
-        words = set(written.lower().translate(_SEPARATORS).split()) - _REPLY_MARKS
-        numbers = set(filter(bytes.isdigit, words))
-        sketch = heapq.nsmallest(SKETCH, map(zlib.crc32, words - numbers))
+        words = set(written.translate(_PLAIN).split())
+        words.difference_update(numbers := [*filter(bytes.isdigit, words)], _REPLY_MARKS)
+        sketch = sorted(map(zlib.crc32, words))[:SKETCH]
         return self._number(repr([sketch, sorted(n for n in numbers if n[2:])]).encode()) * 2 + 1
 
     def _number(self, identity: bytes) -> int:
