@@ -113,10 +113,10 @@ class Window:
         count, earlier = self._now @ groups, np.sort(self._earlier[-1] @ groups, axis=0)
         return count, pdtrc(np.maximum(count - 1, 0), earlier[(len(earlier) - 1) // 2])
 
-    def test(self, groups: Counts | None = None) -> Tests:
+    def test(self, groups: Counts | None = None, spared: float = 0) -> Tests:
         if groups is None and self._alone:
             return self._alone
-        tests = reduce(Tests.strictest, (baseline.test(groups) for baseline in self._baselines))
+        tests = reduce(Tests.strictest, (each.test(groups, spared) for each in self._baselines))
         self._alone = tests if groups is None else self._alone
         return tests
 
@@ -125,9 +125,14 @@ class Window:
 
 
 class History:
-    def __init__(self, counts: Counts, is_whole: Mask, unit: Unit, *, scales: bool = True) -> None:
-        """`is_whole` marks the periods that a later one can be held against."""
-        self.pace, self._unit = PACES[unit], unit
+    def __init__(
+        self, counts: Counts, is_whole: Mask, unit: Unit, *, scales: bool = True, unnamed: float = 1
+    ) -> None:
+        """`is_whole` marks the periods that a later one can be held against.
+
+        `unnamed` is the part of the tickets whose customer isn't known.
+        """
+        self.pace, self._unit, self._unnamed = PACES[unit], unit, unnamed
         self.is_whole, shares = is_whole, None
         if scales and unit in ("hour", "day") and len(past := counts[: -self.pace.steps]):
             starts = np.arange(0, len(past), 24 if unit == "hour" else 1)
@@ -260,7 +265,8 @@ class History:
         has_falls = first == last and self._unit != "hour"
         if not (has_falls or rises.any()):
             return
-        tests, alone = window.test(groups), window.test()
+        # People often write twice in other words, so no rise may hang on one unnamed ticket.
+        tests, alone = window.test(groups, spared=self._unnamed), window.test()
         rises &= count >= SMALLEST_CHANGE * (expected := tests.expected)
         falls = SMALLEST_CHANGE * count <= np.minimum(expected, latest)
         tested = max(int((np.maximum(count, expected) >= 1).sum()), 1) * len(self.pace.windows)

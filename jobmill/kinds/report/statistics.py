@@ -67,8 +67,11 @@ class Baseline:
         # A wobble that rests on few counts may well be larger.
         self._spread += np.sqrt(2 / (weight.sum() + prior))
 
-    def test(self, groups: Counts | None = None) -> Tests:
-        """`groups` has a column for each, with 1 at its topics. Default: each topic alone."""
+    def test(self, groups: Counts | None = None, spared: float = 0) -> Tests:
+        """`groups` has a column for each, with 1 at its topics. Default: each topic alone.
+
+        A rise is judged without `spared` of its tickets.
+        """
         counts = self._counts if groups is None else self._counts @ groups
         now, size = counts[-1], self._sizes[-1]
         earlier, sizes = counts[:-1], self._sizes[:-1]
@@ -82,7 +85,8 @@ class Baseline:
             high = high.raised_to(
                 total * (self._shares if groups is None else self._shares @ groups)
             )
-        above, below = ndtr(-high.score(now, size)), ndtr(low.score(now, size))
+        above = ndtr(-high.score(np.maximum(now - spared, 0), size))
+        below = ndtr(low.score(now, size))
         # A topic that stays as it is while the others move hasn't changed.
         is_above = now > high.rate * max(size, 1)
         is_below = now < low.rate * min(size, 1)

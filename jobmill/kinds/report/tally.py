@@ -45,6 +45,9 @@ class Tally:
             self.comparable[self.now] = self.topics[self.now]
         self.periods = self.back_from(period, PACES[self.unit].periods)
         self.voices, self.weights = self._weigh(np.array(columns["voice"], np.int64))
+        voices = self.voices[self.rows(self.periods[0], period)]
+        is_unnamed = ((voices % 2 == 1) | (voices == UNKNOWN))[voices != NOBODY]
+        self._unnamed = float(is_unnamed.sum()) / max(len(is_unnamed), 1)
 
     @property
     def is_hourly(self) -> bool:
@@ -79,7 +82,8 @@ class Tally:
         counts = _table(places[rows], len(self.periods), kinds, width, weights[rows])
         # Months differ in length.
         days = np.array([len(period.days) for period in self.periods])[:, np.newaxis]
-        return History(counts * days[-1] / days, is_whole, self.unit, scales=width > 1)
+        counts *= days[-1] / days
+        return History(counts, is_whole, self.unit, scales=width > 1, unnamed=self._unnamed)
 
     @cached_property
     def usual_repeats(self) -> Counts:
