@@ -2,7 +2,7 @@
 
 import time
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -120,11 +120,13 @@ class Counting:
         latest = max((d for d in self._series.ledger.columns["day"] if d < FIRST_DATE), default=0)
         return self._series.head.undated_inputs.setdefault(self._options.input_digest, latest + 1)
 
-    def _tickets(self) -> Iterator[tuple[int, Record, Mark, Entry | None]]:
+    def _tickets(
+        self, only: Container[int] | None = None
+    ) -> Iterator[tuple[int, Record, Mark, Entry | None]]:
         """Each one's index, record and mark, and what the series has of it. Not erased ones."""
         ledger = self._series.ledger
         for index, record in enumerate(self._records(self._batch_id)):
-            if record and MARK in record:
+            if record and MARK in record and (only is None or index in only):
                 key = ledger.key_for(mark := Mark.of(record))
                 earlier = ledger.get(key)
                 day, minute = mark.day or self._own_day, mark.minute
@@ -189,8 +191,7 @@ class Counting:
                 "",
                 _phrase(record),
             )
-            for index, record, mark, known in self._tickets()
-            if index in wanted
+            for _, record, mark, known in self._tickets(wanted)
         ]
         self._grow(fresh)
 

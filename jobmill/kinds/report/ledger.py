@@ -189,8 +189,14 @@ class Mark(NamedTuple):
             int(own.get("text", "0"), 16),
             own.get("minute", 0),
             own.get("made", 0),
-            *(own.get(name, False) for name in ("known", "repeat", "new", "numbered", "moves")),
-        )._replace(voice=own.get("voice", 0), is_passed_over="passed" in own)
+            is_known="known" in own,
+            is_repeat="repeat" in own,
+            is_new="new" in own,
+            numbers_rows="numbered" in own,
+            moves="moves" in own,
+            voice=own.get("voice", 0),
+            is_passed_over="passed" in own,
+        )
 
     def record_fields(self, ticket_id: str) -> dict[str, Any]:
         own = {

@@ -156,12 +156,12 @@ def _assignments(
     now: Sequence[int],
     before: Sequence[int],
 ) -> Iterator[NewEvent]:
-    names, columns = series.names(), series.ledger.columns
+    names, columns, origin = series.names(), series.ledger.columns, _origin(turn, report)
     for row, (topic, earlier) in enumerate(zip_longest(now, before, fillvalue=NO_TOPIC), start):
         if topic != earlier and erased_key(key := columns["key"][row]) != key:
             day = columns["day"][row]
             data = TicketTopic(
-                **_origin(turn, report),
+                **origin,
                 id=columns["id"][row],
                 date=date.fromordinal(day) if day >= FIRST_DATE else None,
                 topic=topic_id(topic),
