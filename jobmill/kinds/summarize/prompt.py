@@ -178,7 +178,8 @@ _PHRASE = (
     " English, whatever the language of the text and of the summary. Say what is wrong or wanted,"
     " and with what, in the plainest words, so that every text about the same problem gets the same"
     ' phrase: for example "parcel not delivered" or "wants to change account email". Leave out'
-    " names, ids, amounts, dates, feelings and the outcome."
+    " names, ids, amounts, dates, feelings and the outcome. Only if no customer wrote the text,"
+    ' give "unsolicited advertisement" or "automatic reply".'
 )
 _PART_VALUES = "Fields of this part: "
 FIELDS_MERGE_NOTE = (
