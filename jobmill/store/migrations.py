@@ -198,13 +198,18 @@ def former_identity(
     That hashed the prompt's words with the user's key or the jobs. Redis has neither, so no step
     could convert it.
     """
-    for prompt in map(bytes.decode, store.redis.hvals(store.keys.FORMER_PROMPTS)):
-        if (bare := without_wording(prompt)) in asked:
-            text = key_text if jobs is None else _former_content(jobs, prompt) + key_text[64:]
-            identity = _digest(f"{kind}\n{asked.replace(bare, prompt)}\n{text}")
-            if store.redis.exists(store.keys.IDENTITY + identity):
-                return identity
+    for prompt in former_prompts(store, asked, without_wording):
+        text = key_text if jobs is None else _former_content(jobs, prompt) + key_text[64:]
+        identity = _digest(f"{kind}\n{asked.replace(without_wording(prompt), prompt)}\n{text}")
+        if store.redis.exists(store.keys.IDENTITY + identity):
+            return identity
     return None
+
+
+def former_prompts(store: Store, asked: str, without_wording: Callable[[str], str]) -> list[str]:
+    """The words in which format 1 asked for this. Its digests of reports' inputs held them too."""
+    prompts = map(bytes.decode, store.redis.hvals(store.keys.FORMER_PROMPTS))
+    return sorted(prompt for prompt in prompts if without_wording(prompt) in asked)
 
 
 def _former_content(jobs: Iterable[bytes], prompt: str) -> str:

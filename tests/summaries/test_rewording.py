@@ -59,6 +59,18 @@ def test_a_command_resumes_its_batch_until_a_fresh_one_takes_over(mill, reword):
     assert submit() == old != submit("--fresh") == submit()
 
 
+def test_a_report_is_found_by_its_tickets_and_by_what_was_asked(mill, reword):
+    def submit(*flags, count=2):
+        file = mill.write("t.jsonl", tickets(count))
+        return mill.invoke("report", file, "--detach", *flags).stdout
+
+    first = submit()
+    reword()
+
+    assert submit() == first
+    assert len({first, submit("--lang", "ko"), submit(count=3)}) == 3
+
+
 def test_the_cache_holds_a_result_under_the_words_that_asked_for_it(running, reword):
     def broken_stream():
         yield "The first ticket."

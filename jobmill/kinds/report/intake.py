@@ -20,6 +20,7 @@ from jobmill.errors import InputError
 from jobmill.files.dates import SAMPLE_ROWS, DateColumn, DateOrder, Days, cell, column_named, today
 from jobmill.files.notices import quoted
 from jobmill.files.tickets import TicketRow
+from jobmill.handlers.inputs import cache_digest, options_digest
 from jobmill.kinds.report.customers import NO_COLUMN, CustomerColumn
 from jobmill.kinds.report.excerpts import excerpt
 from jobmill.kinds.report.ledger import CLASSIFIED, EXCERPT, PLACED, Entry, Mark
@@ -74,9 +75,9 @@ class ReportInput:
         )
         self._spool = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
         self._ends = array("q", [0])
-        self._content = hashlib.sha256()
         self._rows = Rows(self._text, self._fingerprints)
         self._minutes, self._voices = array("h"), array("q")
+        self._has_customers = False
         self._is_known = bytearray()
         self._moving: set[int] = set()
         self._passed_over: set[int] = set()
@@ -106,12 +107,28 @@ class ReportInput:
             if not inherited:
                 raise
             raise InputError(f"{error} The series is made with {inherited}.") from None
+        self.identify(self.summaries.spec.asked(self.summaries.spec.options))
         self.options.read = self._most_to_read()
         self._compare()
         self._choose_the_sample()
         self._choose_the_period()
         for notice in self._notices():
             notify(notice)
+
+    def identify(self, prompt: str) -> None:
+        """Make the digest by which this input is known again, as the jobs of this prompt."""
+        content, start = hashlib.sha256(), options_digest(prompt)
+        for row, original in enumerate(self._rows.originals):
+            encoded, _, stamp, _, has_id, values = self._load(row)
+            known, cached, body = encoded.split(b"\n", 2)
+            job = b"\n".join([known, cached and cache_digest(start + body), body])
+            facts = job, None if has_id else original.to_bytes(8), stamp, values
+            content.update(marshal.dumps(facts, 2))
+        content.update(self._rows.days.tobytes())
+        # A series takes its customers anew with each input.
+        if self._has_customers and not self.options.series:
+            content.update(self._voices.tobytes())
+        self.options.input_digest = content.hexdigest()[:32]
 
     @property
     def moved(self) -> int:
@@ -239,16 +256,16 @@ class ReportInput:
                 column_named(named, [name for columns in sample for name in columns]) or NO_COLUMN
             )
         customers = CustomerColumn(sample, named, self.options.series, told)
+        self._has_customers = bool(customers.name)
         by, rows = _ByColumns(self.settings.by), self._rows
         for row, (ticket, columns) in enumerate(chain(first, tickets)):
             encoded = self.summaries.encode(ticket, row + 1)
             plain = decode_input(self._unmasked.encode(ticket, 1))[1] if self._unmasked else None
             updated = cell(columns.get(_updated_column(tuple(columns))))
             stamp, values = column.stamp(columns), by.values(columns)
-            stored = marshal.dumps((encoded, plain, stamp, updated, values), 2)
+            has_id = ticket.id is not None
+            stored = marshal.dumps((encoded, plain, stamp, updated, has_id, values), 2)
             self._ends.append(self._ends[-1] + self._spool.write(stored))
-            original = digest(ticket.text.encode(errors="replace")) if ticket.id is None else None
-            self._content.update(marshal.dumps((encoded, original, stamp, values), 2))
             self._voices.append(customers.voice(columns, ticket.text))
             self._note(ticket, decode_input(encoded)[1])
         self._spool.flush()
@@ -273,10 +290,6 @@ class ReportInput:
                 "These tickets have no times of day, which --period hour needs. Name a column that "
                 "has them with --date-column, or use --period day."
             )
-        self._content.update(rows.days.tobytes())
-        if customers.name and not self.options.series:  # A series takes them anew with each input.
-            self._content.update(self._voices.tobytes())
-        self.options.input_digest = self._content.hexdigest()[:32]
 
     def _note(self, ticket: Ticket, body: bytes) -> None:
         rows, row, id_ = self._rows, len(self), ticket.id
@@ -310,7 +323,7 @@ class ReportInput:
         times = array("q")
         for export in rows.exports:
             for row in export.rows:
-                _, _, stamp, updated, _ = self._load(row)
+                _, _, stamp, updated, *_ = self._load(row)
                 try:
                     time = _minute(opened.moment(stamp))
                 except InputError as error:

@@ -45,6 +45,7 @@ from jobmill.producers.operation import Flag, Http
 from jobmill.producers.pulls import Pull
 from jobmill.producers.submitting import AsItIs, Inputs
 from jobmill.schemas.values import dollars, plural
+from jobmill.store import migrations
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.spec import BatchSpec, encode_follow_ups
 
@@ -115,6 +116,11 @@ class MakeReport(ReportSettings, SummarizeMany):
             waits = backend.adapter.face == "command" and not backend.adapter.detaches
             found.options.notify = tuple(channel_names(backend, self.notify, is_awaited=waits))
             found.options.only_changes = self.only_changes
+            own = found.summaries.spec
+            if former := migrations.former_prompts(
+                backend.store, own.asked(own.options), own.asked
+            ):
+                found.identify(former[0])
             spec = self._spec(backend, found)
             for rewrite in found.rewrites:
                 backend.notify(rewrite)
