@@ -11,6 +11,7 @@ from jobmill.cli.terminal import plural, say, show, show_json
 from jobmill.embedded.backend import connect
 from jobmill.errors import InputError
 from jobmill.handlers.offers import load_kinds
+from jobmill.llm import local
 from jobmill.llm.endpoint import prepare_model, resolve_endpoint
 from jobmill.producers.backend import Backend
 from jobmill.producers.doctor import Examine
@@ -26,6 +27,10 @@ from jobmill.workers.processes import Supervisor
 
 _SERVER_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
 MOST_PROCESSES = 256
+NO_MODEL = (
+    "There is no model, so reports take their topics from the tickets' own words, and jobs that "
+    "need a model pause. For one, set OPENAI_API_KEY or install the extra `local`."
+)
 
 
 def _check_processes(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
@@ -112,9 +117,12 @@ def serve(host: str, port: int) -> None:
             announce_tokens(backend, [token.caller for token in tokens])
         if backend.is_embedded:
             endpoint = resolve_endpoint(settings)
-            say(f"Running jobs with {endpoint.model} ({endpoint.label}).")
+            has_model = not endpoint.is_local or local.has_extra()
+            say(
+                f"Running jobs with {endpoint.model} ({endpoint.label})." if has_model else NO_MODEL
+            )
             backend.take_on_everything()
-            backend.start_worker()
+            backend.start_worker(needs_model=has_model)
         from jobmill.server import server
 
         server.serve(backend, listener, tokens)

@@ -53,8 +53,12 @@ def model_name(spec: str) -> str:
     return spec.rpartition("/")[2].removesuffix(".gguf") or spec
 
 
+def has_extra() -> bool:
+    return all(map(find_spec, _MODULES))
+
+
 def require_extra() -> None:
-    if not all(map(find_spec, _MODULES)):
+    if not has_extra():
         raise InputError(
             "There is no model to use. Either set OPENAI_API_KEY (or OPENAI_BASE_URL for a"
             " compatible server), or install the local model's extra from jobmill's source folder:"

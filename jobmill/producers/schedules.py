@@ -320,7 +320,7 @@ class RunSchedule(_OnSchedule):
             return ScheduleRun(number=number, state="waiting")
         for waited in polls(self.timeout):
             if backend.is_embedded:  # A command's own worker runs no schedule.
-                backend.start_worker()
+                backend.start_worker(needs_model=False)
                 scheduling.attend(backend, self.name)
             elif waited > NO_WORKER_SECONDS and not fleet.live_workers(backend.store):
                 backend.notify_once("No worker is alive. Start one with `jobmill worker`.")

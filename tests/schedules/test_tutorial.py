@@ -1,21 +1,27 @@
-"""The tutorial's last step on one machine, against stand-ins for the desk and the channel.
+"""The manual's schedules on one machine, against stand-ins for the desk and the channel.
 
-tests/docs runs it as it is written. Here its days are fixed and its schedules are paused, so that
-what it finds doesn't depend on when the test runs.
+tests/docs runs them as they are written. Here the tutorial's days are fixed and its schedules are
+paused, so that what they find doesn't depend on when the test runs.
 """
 
 import shlex
+import sys
 from contextlib import closing
 from datetime import datetime
 
 from tests.docs.pages import blocks
 from tests.http.serving import Server, refusal
-from tests.reports.standin import PROBLEMS, echo, ticket_of
+from tests.reports.standin import PROBLEMS, echo, ticket_of, week
 from tests.support.chat_room import ChatRoom
 from tests.support.desks import Zendesk
 from tests.support.waiting import eventually
 
 OUTAGE = int(datetime.fromisoformat("2026-03-17T00:20+09:00").timestamp())
+
+
+def commands_of(script):
+    lines = script.replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jobmill ")]
 
 
 def open_at(desk, text, seconds):
@@ -24,10 +30,9 @@ def open_at(desk, text, seconds):
 
 
 def test_from_credentials_to_a_monday_report_and_an_outage_alert(embedded):
-    script = blocks("docs/tutorial.md", "sh")[-1].replace("\\\n", "")
+    script = blocks("docs/tutorial.md", "sh")[-1]
     script = script.replace("acme", "acme --since 2026-03-01").replace("yesterday", "2026-03-15")
-    lines = [shlex.split(line)[1:] for line in script.splitlines() if line.startswith("jobmill ")]
-    *commands, last = lines
+    *commands, last = commands_of(script)
     assert last == ["serve"]
     with closing(Zendesk()) as desk, ChatRoom() as slack:
         for n in range(80):
@@ -59,3 +64,24 @@ def test_from_credentials_to_a_monday_report_and_an_outage_alert(embedded):
 
     assert "25 tickets" in alert["message"] and "/agent/tickets/" in alert["message"]
     assert len(list(filter(ticket_of, embedded.provider.calls))) == len(desk.tickets)
+
+
+def test_the_readmes_schedule_needs_neither_a_key_nor_the_local_model(embedded, monkeypatch):
+    embedded.write("sitecustomize.py", "import sys\nsys.modules['xllamacpp'] = None")
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    [script] = [it for it in blocks("README.md", "sh") if "schedule add" in it]
+    script = script.replace("examples/three-weeks.csv", embedded.write("tickets.jsonl", week(0)))
+    add, run, last = commands_of(script)
+    assert last == ["serve"]
+    with ChatRoom() as slack:
+        embedded.env |= dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "MODEL_NAME"])
+        embedded.env |= {"JOBMILL_CHANNELS": f"team={slack.url}", "PYTHONPATH": embedded.folder}
+        embedded.invoke(*add)
+
+        with Server(embedded) as server:
+            embedded.invoke(*run)
+            [message] = eventually(lambda: slack.about("Support trends · shop"))
+            embedded.invoke("topics", "split", "shop", "t1")
+
+    assert "from their own words" in message["message"]
+    assert "There is no model" in server.log.read_text()

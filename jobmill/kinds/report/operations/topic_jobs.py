@@ -153,10 +153,11 @@ class _ByAWorker(Operation):
             name=self.series,
             model=series.making.settings.model if series.making else None,
             budget_usd=self.budget,
+            needs_model=not series.head.words,
         )
         backend.check_offered(spec)
         if not backend.adapter.detaches:
-            backend.start_worker()
+            backend.start_worker(needs_model=spec.needs_model)
         encoded = encode_input({"id": type(work).__name__.lower()}, work.model_dump_json().encode())
         return TopicsJob(backend, submit_job(backend, spec, encoded))
 
