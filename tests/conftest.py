@@ -13,6 +13,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Mill.forks = sys.platform == "linux"
+# The tests share their cores, and numpy's idle threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

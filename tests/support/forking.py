@@ -1,4 +1,4 @@
-"""Starts workers and servers by forking a process that has made their imports.
+"""Starts commands, workers and servers by forking a process that has made their imports.
 
 Those imports are most of what a start costs, and the tests make hundreds of starts. Each child is
 a whole process with its own environment, folder and streams, and runs `jobmill` from its top.

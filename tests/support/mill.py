@@ -40,7 +40,7 @@ class Mill:
     """Keyword arguments are environment variables. None unsets one."""
 
     forks = False
-    """Whether workers and servers start the quick way, which a benchmark must not measure."""
+    """Whether commands start the quick way, which a benchmark must not measure."""
 
     def __init__(self, folder, *, embedded=False, redis=None, provider=None, **env):
         self.folder = Path(folder)
@@ -197,13 +197,13 @@ def tickets(count, prefix="Ticket"):
 
 
 def _if_usual(words, variables, popen):
-    """Of a worker or a server that differs from others only in settings, what they all inherit."""
+    """Of a command that differs from others only in settings, what they all inherit."""
 
     def inherited(environment):
         own = ("JOBMILL_", "OPENAI_", "MODEL_NAME", "PYTEST_CURRENT_TEST")
         return {name: value for name, value in environment.items() if not name.startswith(own)}
 
-    is_usual = words[:1] in (["worker"], ["serve"]) and popen.keys() == {"stdout", "stderr"}
+    is_usual = popen.keys() in (set(), {"stdout", "stderr"}) and "--help" not in words
     return is_usual and inherited(variables) == (usual := inherited(bare_environment())) and usual
 
 

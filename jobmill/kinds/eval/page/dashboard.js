@@ -23,6 +23,7 @@ export default {
   },
   words: () => ({
     name: t("Eval"),
+    model: spoken,
     progress: (sizes) => t("{done} of {n} answers", sizes),
     succeeded: t("Scored"),
     failed: t("In error"),
