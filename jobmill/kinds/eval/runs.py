@@ -31,9 +31,9 @@ from jobmill.kinds.eval.report import AnyReport, EvalReport, StoredRun, runs_of
 from jobmill.producers.backend import Backend
 from jobmill.producers.calls import later
 from jobmill.producers.handles import AsyncBatch, Batch, View, view_of
+from jobmill.producers.system import find_archive
 from jobmill.schemas.records import check_format
 from jobmill.store.archive.layout import STORED, Archive, batch_folder
-from jobmill.store.archive.reading import open_archive
 from jobmill.store.ids import is_batch_id
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.records import PAGE
@@ -322,11 +322,7 @@ def _about_last(run: EvalReport, found: StoredRun | EvalReport | None) -> str:
 
 def _past_runs(backend: Backend, suite: str | None, *, rows: bool = True) -> Iterator[_PastRun]:
     """Of Redis and the archive, the latest to start first, so that a retry moves none of them."""
-    try:
-        archive = open_archive(backend.store)
-    except OSError as error:
-        archive = Archive(backend.settings.archive_location, backend.store.team)
-        backend.notify(f"{archive.location} isn't this Redis's archive: {error}.")
+    archive = find_archive(backend)
 
     def read(batch: StoredBatch) -> EvalReport:
         if rows:
