@@ -46,7 +46,8 @@ export function stateOf(batch) {
     return { tone: "warn", label: label ?? t("Waiting"), why };
   }
   if (batch.was_cancelled) return { tone: "quiet", label: t("Cancelled") };
-  const own = kinds[batch.kind]?.endOf?.(batch);
+  // A kind also speaks for another's batch that it marks as its own, as with `is_report`.
+  const own = Object.entries(kinds).map(([name, kind]) => (name === batch.kind || batch[`is_${name}`]) && kind.endOf?.(batch)).find(Boolean);
   if (own) return own;
   if (counts.failed && !counts.succeeded) return { tone: "bad", label: t("Failed") };
   if (counts.failed) return { tone: "warn", label: t("Done, {n} failed", { n: counts.failed }) };
