@@ -9,7 +9,10 @@ import json
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 LANGUAGES = {"English": "en", "Korean": "ko"}
 
@@ -24,6 +27,33 @@ def document(
     package: str, language: str = "en", scripts: Sequence[str] = (), **values: Any
 ) -> bytes:
     """A kind's page/report.html, with its styles and `scripts`, as one file that loads nothing."""
+    # The scripts are modules, which a server hands out as they are. Here they become one.
+    modules = [files(__package__) / name for name in ("dom.js", "words.js") if scripts]
+    modules += [files(package) / "page" / name for name in scripts]
+    lines = (line for module in modules for line in module.read_text("utf-8").split("\n"))
+    script = "\n".join(line for line in lines if not line.startswith("import "))
+    page = (
+        _templates(package)
+        .get_template("report.html")
+        .render(
+            language=language,
+            t=partial(translated, language),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            **values,
+        )
+    )
+    return page.encode(errors="replace")
+
+
+def macros(package: str, name: str, language: str, **values: Any) -> Any:
+    """Those of a template in a kind's page/, as the attributes of one object."""
+    template = _templates(package).get_template(name)
+    return template.make_module(values | {"t": partial(translated, language)})
+
+
+@cache
+def _templates(package: str) -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -34,19 +64,7 @@ def document(
         lstrip_blocks=True,
     )
     environment.filters["number"] = "{:,}".format
-    # The scripts are modules, which a server hands out as they are. Here they become one.
-    modules = [files(__package__) / name for name in ("dom.js", "words.js") if scripts]
-    modules += [files(package) / "page" / name for name in scripts]
-    lines = (line for module in modules for line in module.read_text("utf-8").split("\n"))
-    script = "\n".join(line for line in lines if not line.startswith("import "))
-    page = environment.get_template("report.html").render(
-        language=language,
-        t=partial(translated, language),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **values,
-    )
-    return page.encode(errors="replace")
+    return environment
 
 
 @cache

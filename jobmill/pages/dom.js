@@ -91,7 +91,8 @@ function patch(element, before, { attributes, children, mount }) {
     else if (name === "style") Object.assign(element.style, value); // The policy forbids the attribute.
     else if (name === "checked") element.checked = Boolean(value);
     else if (value === before?.[name] && !(name === "value" && isIdleMenu)) continue; // What is being typed stays.
-    else if (name === "value") element.value === value || (element.value = value ?? "");
+    // An option needs the attribute, or its value would follow its text into another language.
+    else if (name === "value" && element.localName !== "option") element.value === value || (element.value = value ?? "");
     else if (value === false || value == null) element.removeAttribute(name);
     else element.setAttribute(name, value);
   }

@@ -1,6 +1,7 @@
 """The ASGI application: the API, health checks, metrics and the dashboard's files."""
 
 import json
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import version
@@ -68,7 +69,7 @@ _STATIC = {
     if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
 _STATIC["ko.json"] = json.dumps(catalog("ko"), ensure_ascii=False).encode()
-_SCREENS = sorted(name for name in _STATIC if name.startswith("pages/") or "/dashboard." in name)
+_SCREENS = sorted(name for name in _STATIC if re.search(r"^pages/|/dashboard\.|/view\.css", name))
 _STATIC["pages.css"] += b"".join(_STATIC[name] for name in _SCREENS if name.endswith(".css"))
 _STATIC["all.js"] = (
     'import { screens } from "./screens.js";\n'

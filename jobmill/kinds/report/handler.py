@@ -58,6 +58,8 @@ async def handle(job: Context, work: Work) -> Success:
             return await _translate(job, series, work.language)
         assert job.storage
         judged = await check(series, work, job.storage.records, job.model, job.id)
+        series.head.checked_by = job.id
+        await asyncio.to_thread(series.commit)
         return Success({"judged": [topic.model_dump() for topic in judged]})
     except SeriesChanged:
         raise JobDeferred from None

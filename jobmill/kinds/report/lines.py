@@ -97,6 +97,15 @@ class Words:
         """For a table."""
         return "–" if expected is None else f"{about(expected):,}"
 
+    def against(self, count: int, expected: float | None) -> str:
+        """What follows a count that stands by itself, in large."""
+        tickets = self.t(" ticket") if count == 1 else self.t(" tickets")
+        return tickets if expected is None else f"{tickets}, {_usual(expected, 0, self)}"
+
+    def facts_of_topic(self, topic: TopicTrend) -> list[str]:
+        shared = topic.model_dump(include=set(Change.model_fields))
+        return self.facts(Change(**shared, topics=[topic.id], total=topic.count))
+
     def facts(self, change: Change) -> list[str]:
         """What is known of a change beside its counts, each in a few words."""
         t, facts = self.t, []
@@ -203,6 +212,14 @@ def reworded(report: TrendReport, language: str | None) -> TrendReport:
     other = report.model_copy(update={"language": wanted})
     other.summary, other.notes = [line.text for line in draft_lines(other)], list(notes(other))
     return other
+
+
+def remarks(report: TrendReport, words: Words) -> list[str]:
+    """What a list of the findings needs beside them, so as not to mislead."""
+    if report.is_empty or not findings(report, words):
+        return [line.text for line in draft_lines(report)[:2]]
+    tracked = (_tracked_line(it, words) for it in report.tracked if it.trend != "steady")
+    return [*_caveats(report, words), *(it.text for it in (*_volume_line(report, words), *tracked))]
 
 
 def wording_key(report: TrendReport, drafts: list[Line]) -> str:

@@ -171,6 +171,8 @@ class Head(BaseModel):
     quotes: dict[str, str] = {}
     wordings: dict[str, list[str]] = {}
     """The latest reports' lines, by a digest of their drafts."""
+    checked_by: str | None = None
+    """The job of the latest check."""
     also_named_in: list[str] = []
     """The languages, beside its own, in which the model names its topics."""
 

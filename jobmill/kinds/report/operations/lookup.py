@@ -59,10 +59,12 @@ def parts_of(backend: Backend, name: str) -> StoredSeries:
 
 def read_series(backend: Backend, name: str) -> stored.Series:
     if not (series := stored.Series(parts_of(backend, name))).exists:
-        raise NotFoundError(
-            f"There is no series {quoted([name])}. `jobmill topics list` shows them."
-        )
+        raise no_series(name)
     return series
+
+
+def no_series(name: str) -> NotFoundError:
+    return NotFoundError(f"There is no series {quoted([name])}. `jobmill topics list` shows them.")
 
 
 def called(name: str | None) -> str:

@@ -42,6 +42,7 @@ from jobmill.sizes import first_page, json_size
 from jobmill.store.jobs import batches
 from jobmill.store.jobs.records import read_records
 from jobmill.store.jobs.spec import BatchSpec, follow_up_fields
+from jobmill.store.overview import explained
 from jobmill.store.series import StoredSeries
 
 
@@ -158,6 +159,9 @@ class TrendFacts(BaseModel):
         default=False, description="Whether /reports/{id} has, or will have, a report."
     )
     series: str | None = Field(default=None, description="The series that it adds to, or works on.")
+    report_job: dict[str, Any] | None = Field(
+        default=None, description="The status of the job that follows it, until that succeeds."
+    )
 
 
 class TrendView(View):
@@ -168,7 +172,13 @@ class TrendView(View):
     def facts(self) -> dict[str, Any]:
         is_report = _is_reported_on(self.stored)
         options = follow_up_fields(self.stored)["options"] if is_report else self.stored.options
-        return {"is_report": is_report, "series": orjson.loads(options or "{}").get("series")}
+        facts = {"is_report": is_report, "series": orjson.loads(options or "{}").get("series")}
+        if is_report and self.stored.follow_up_id:
+            with suppress(NotFoundError):
+                job = batches.read_batch(store := self.backend.store, self.stored.follow_up_id)
+                if not job.counts.succeeded:
+                    facts["report_job"] = explained(store, job).model_dump(mode="json")
+        return facts
 
     def input_digest(self) -> str:
         """A report's jobs also depend on which tickets its series has."""
@@ -213,7 +223,7 @@ class ReportView(BaseModel):
     report: TrendReport | None = None
 
 
-class _OnReport(Operation):
+class OnReport(Operation):
     role = Role.READ
 
     batch_id: str = Field(kw_only=False)
@@ -241,7 +251,7 @@ class _OnReport(Operation):
         return report
 
 
-class GetTrendReport(_OnReport):
+class GetTrendReport(OnReport):
     """Where a report stands and, once it has finished, the report."""
 
     route = "GET /reports/{batch_id}"
@@ -257,7 +267,7 @@ class GetTrendReport(_OnReport):
         return self.view(backend)
 
 
-class GetTrendReportPage(_OnReport):
+class GetTrendReportPage(OnReport):
     """A finished report as one page."""
 
     route = "GET /reports/{batch_id}/report.html"
@@ -273,7 +283,7 @@ class RowPage(Page):
     rows: list[Result]
 
 
-class GetTrendReportRows(_OnReport):
+class GetTrendReportRows(OnReport):
     """Each ticket's result in input order, with its `topic`."""
 
     route = "GET /reports/{batch_id}/rows"

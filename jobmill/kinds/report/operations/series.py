@@ -124,12 +124,12 @@ class ListPeriods(OnSeries):
         return Periods(series=self.series, periods=self.opened(backend).periods())
 
 
-class _OnPeriod(OnSeries):
+class OnPeriod(OnSeries):
     period: Annotated[str | None, Flag("DATE", "--period-of")] = None
     """A period's id, or any of its days."""
 
 
-class GetSeriesReport(_OnPeriod):
+class GetSeriesReport(OnPeriod):
     """A period's report, by default the latest's, with today's names and merges."""
 
     route = "GET /series/report"
@@ -140,7 +140,7 @@ class GetSeriesReport(_OnPeriod):
         return self.opened(backend).report(self.period, self.language)
 
 
-class GetSeriesPage(_OnPeriod):
+class GetSeriesPage(OnPeriod):
     """A period's report as one page."""
 
     route = "GET /series/report.html"
@@ -158,7 +158,7 @@ class TicketPage(Page):
     tickets: list[CountedTicket]
 
 
-class ListTickets(_OnPeriod):
+class ListTickets(OnPeriod):
     """List the tickets that a series has counted: all, a topic's, or those of `none`."""
 
     route = "GET /series/tickets"

@@ -1,0 +1,99 @@
+// What a report adds to the form for an upload.
+
+import { param } from "../address.js";
+import { SLOWLY, live } from "../data.js";
+import { h } from "../dom.js";
+import { field, tick } from "../forms.js";
+import { automatic, choice, set } from "../pages/new_options.js";
+import { facts, folded, notice, typed } from "../parts.js";
+import { dollars, language, number, t } from "../words.js";
+import { linesOf } from "./corrections.js";
+import { dateOrders, readName, settingNames, units } from "./settings.js";
+
+const SAMPLES = ["20000", "5000", "1000", "200", "0"];
+
+export const newReportForm = () => ({
+  name: "report",
+  label: t("A trend report"),
+  hint: t("Topics, and what changed since the period before."),
+  title: t("New report"),
+  start: t("Make the report"),
+  path: "reports",
+  previewPath: "report-previews",
+  options: ["period", "date_column", "customer_column", "date_order", "timezone", "by", "read", "change"],
+  inherited,
+  values: () => ({
+    series: seriesName(),
+    language: param("language") || (isNew() && readersLanguage()),
+    topics: linesOf(param("topics")).length > 0 && JSON.stringify(Object.fromEntries(linesOf(param("topics")).map(nameAndWords))),
+  }),
+  controls,
+  consent: (preview) => [prices(preview), consent(preview)],
+});
+
+const readersLanguage = () => (language === "ko" ? "Korean" : "English");
+const seriesName = () => param("series").trim() || param("file").replace(/\..*/, "") || "tickets";
+const knownSeries = () => live("series", {}, SLOWLY).data?.series;
+const isNew = () => knownSeries()?.includes(seriesName()) === false;
+const nameAndWords = (line) => /^(.*?)(?:: (.*))?$/s.exec(line).slice(1).map((part) => part ?? "");
+
+// The controls show the series' settings, which the server applies. Only what differs is sent.
+function inherited() {
+  const source = knownSeries()?.includes(seriesName()) && live("series/settings", { series: seriesName() }, SLOWLY);
+  const { text_columns: texts, fields = [], ...others } = source?.data?.settings ?? { language: readersLanguage() };
+  const values = { period: "week", ...others, text_column: texts, fields: fields.map(({ name }) => name) };
+  return Object.fromEntries(Object.entries(values)
+    .map(([name, given]) => [name, [given].flat().filter((one) => one || one === 0).map(String)])
+    .filter(([, given]) => given.length));
+}
+
+function controls({ columns, notices, read }) {
+  const [names, usual, each] = [settingNames(), inherited(), columns.map(({ name }) => [name, name])];
+  const found = (what) => notices.map((text) => new RegExp(`^${what} from "(.*?)"[.,]`).exec(text)?.[1]).find(Boolean);
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const known = knownSeries() ?? [];
+  // Left to itself it reads all, unless only a slow local model could.
+  const isAll = !usual.read && param("read") !== "all" && (param("read") || read !== 0);
+  const amounts = [...new Set([!isAll && "all", ...SAMPLES, ...(usual.read ?? [])])].filter(Boolean);
+  return [
+    field(t("Series"),
+      h("input", { list: "series", value: param("series"), placeholder: seriesName(), maxlength: 200, ...typed((series) => set({ series })) }),
+      known.includes(seriesName())
+        ? t("These tickets join this series, and are read as its others were. None is counted twice.")
+        : t("A new series. Use its name again next time, to keep the topics and compare periods.")),
+    h("datalist", { id: "series" }, known.map((value) => h("option", { value }))),
+    h("div.fields",
+      choice(names.period, "period", units()),
+      choice(names.read, "read", [!usual.read && ["", isAll ? readName("all") : t("Automatic")], ...amounts.map((one) => [one, readName(one)])]),
+      choice(names.date_column, "date_column", [["", automatic(found("Dates"))], ...each]),
+      choice(names.customer_column, "customer_column", [["", automatic(found("Customers"))], ["none", t("None")], ...each]),
+      choice(names.by, "by", [["", t("None")], ...each]),
+      choice(names.date_order, "date_order", [!usual.date_order && ["", t("Automatic")], ...dateOrders()]),
+      choice(names.timezone, "timezone", [["", t("As written")], [zone, zone]])),
+    folded("topics", t("Topics of your own"),
+      field(t("New topics, one on each line"), h("textarea", { rows: 4, value: param("topics"), ...typed((topics) => set({ topics })) }),
+        t("A description helps, as in “Refunds: the money hasn't come back”."))),
+  ];
+}
+
+// What reading fewer tickets saves, and what it gives up.
+function prices({ read, estimate, full_reading: whole }) {
+  const price = ({ cost_usd: cost, calls, is_local: isLocal }) => [
+    isLocal || !calls ? t("Free") : cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost) }),
+    h("small", t("One call|{n} calls", { n: calls })),
+  ];
+  return whole && whole.calls > estimate.calls && notice("quiet",
+    facts([read ? t("Reading at most {n}", { n: read }) : t("Reading none"), price(estimate)], [t("Reading all"), price(whole)]),
+    h("p", read ? t("A classifier places the others, so the counts are estimates, each with its margin.")
+      : t("The topics come from the tickets' own words. They are rougher, and there are no summaries.")));
+}
+
+function consent({ needs_change: isNeeded, changed, moved, reread }) {
+  return isNeeded && notice("warn",
+    h("strong", t("This changes how the series is made, and may rewrite its past periods.")),
+    facts(
+      [t("Settings that change"), changed.map((name) => settingNames()[name] ?? name).join(", ")],
+      [t("Tickets that move to another day"), moved > 0 && number(moved)],
+      [t("Tickets that are read again"), reread > 0 && number(reread)]),
+    tick(t("Change the series"), null, param("change"), ({ target }) => set({ change: target.checked })));
+}
