@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from tests.http.serving import Server
@@ -26,33 +27,37 @@ from tests.support.provider import error
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
-# A problem: a ticket about it, the outcome, and its count in each of four weeks.
+FIRST_DAY, WEEKS = date(2026, 1, 12), 10
+PRODUCTS = "Kitchen", "Lighting", "Furniture"
+# A problem: its theme, its usual count in a week, and what customers write.
 PROBLEMS = {
-    "Late delivery": ("Order {} is a week late.", "It was sent again.", (31, 28, 34, 96)),
-    "Refund not received": (
-        "반품한 주문 {}의 환불이 아직 안 됐어요.",
-        "환불 완료.",
-        (64, 70, 61, 22),
-    ),
-    "Cannot log in": ("I can't log in to see order {}.", "A reset link worked.", (40, 37, 42, 39)),
-    "Card declined": ("My card was declined for order {}.", "Paid by transfer.", (25, 29, 24, 27)),
-    "Item arrived broken": ("주문 {}의 접시가 깨져서 왔습니다.", "교환 접수.", (18, 15, 19, 17)),
-    "Coupon rejected": ("SPRING is refused on order {}.", "Credited by hand.", (0, 0, 0, 33)),
+    "Late delivery": ("Delivery", 28, "Order {} is a week late.", "No sign of parcel {} yet."),
+    "Parcel left at the wrong address": ("Delivery", 12, "A neighbour got parcel {}."),
+    "Item arrived broken": ("Delivery", 16, "주문 {}의 접시가 깨져서 왔습니다."),
+    "Refund not received": ("Returns", 34, "반품한 주문 {}의 환불이 아직 안 됐어요."),
+    "Return label won't print": ("Returns", 11, "The return label for {} prints blank."),
+    "Cannot log in": ("Accounts", 22, "I can't log in to see order {}."),
+    "Too many marketing emails": ("Accounts", 8, "Daily offers ever since order {}. Stop them."),
+    "Card declined": ("Payments", 19, "My card was declined for order {}."),
+    "Coupon rejected": ("Payments", 0, "SPRING is refused on order {}.", "Cart {} lost its 10%."),
 }
+# In these weeks, it has this many more.
+EVENTS = {("Late delivery", 9): 62, ("Coupon rejected", 9): 31, ("Cannot log in", 8): 48}
 
 
-def export(first_id=4000):
+def export(first_id=4000, weeks=WEEKS):
     rows, draw = [], random.Random(1)
-    for text, _, counts in PROBLEMS.values():
-        for week, count in enumerate(counts):
-            for n in range(count):
-                day = date(2026, 2, 23) + timedelta(7 * week + n % 7)
-                product = (
-                    "Furniture" if n > 34 else draw.choice(["Kitchen", "Lighting", "Furniture"])
-                )
-                rows.append([day, product, text.format(first_id + draw.randrange(10_000, 90_000))])
+    for name, (_, usual, *texts) in PROBLEMS.items():
+        for week in range(WEEKS - weeks, WEEKS):
+            ordinary = round(usual * draw.uniform(0.85, 1.15))
+            for n in range(ordinary + EVENTS.get((name, week), 0)):
+                day = FIRST_DAY + timedelta(7 * week + n % 7)
+                is_late_sofa = n >= ordinary and name == "Late delivery"
+                product = "Furniture" if is_late_sofa else draw.choice(PRODUCTS)
+                text = texts[n % len(texts)].format(first_id + draw.randrange(10_000, 90_000))
+                rows.append([day, f"u{draw.randrange(2000)}", product, text])
     file = io.StringIO()
-    csv.writer(file).writerow(["ticket_id", "created_at", "product", "description"])
+    csv.writer(file).writerow(["ticket_id", "created_at", "requester_id", "product", "description"])
     csv.writer(file).writerows([n, *row] for n, row in enumerate(sorted(rows), first_id))
     return file.getvalue().encode()
 
@@ -66,15 +71,24 @@ async def reply(call):
     if "Which team" in call.text:
         return '{"team": "shipping"}'
     if not (ticket := re.search(r"<ticket>\n(.*)\n</ticket>", call.text, re.DOTALL)):
-        asked = json.loads(call.text)
-        return json.dumps({"name": asked["in_topic"][0]} if "in_topic" in asked else asked)
-    await asyncio.sleep(random.uniform(0.2, 0.6))
+        return json.dumps(_about_a_report(call))
+    await asyncio.sleep(random.uniform(0.05, 0.15))
     if ticket[1].count("77") and "problem_phrase" not in json.dumps(call.body):
         return error(400, "The content filter refused this request.")
-    name = next((n for n, (text, *_) in PROBLEMS.items() if text[:3] in ticket[1]), "Card declined")
-    fields = {"sentiment": "negative", "urgency": len(name) % 3 + 2, "resolved": True}
-    lines = [ticket[1], PROBLEMS[name][1]]
-    return json.dumps({"summary": lines, "problem_phrase": name, "fields": fields, **fields})
+    form = re.sub(r"\d{5,}", "{}", ticket[1])
+    found = (name for name, (_, _, *texts) in PROBLEMS.items() if any(it in form for it in texts))
+    name = next(found, "Card declined")
+    mood = "negative" if name == "Late delivery" or "1" in ticket[1] else "neutral"
+    fields = {"sentiment": mood, "urgency": len(name) % 3 + 2, "resolved": "2" in ticket[1]}
+    return json.dumps({"summary": [ticket[1]], "problem_phrase": name, "fields": fields, **fields})
+
+
+def _about_a_report(call):
+    asked = json.loads(call.text)
+    if "in_topic" not in asked:
+        return asked | {"answer": "yes"}
+    first = asked["in_topic"][0]
+    return {"name": PROBLEMS[first][0] if "You name a theme" in call.prompt else first}
 
 
 def _agent_step(call):
@@ -102,50 +116,50 @@ def staged():
                 }
                 for n in range(60)
             ]
-            for model in "abcdefg":
+            for model in "efg":
                 suite = {"cases": cases, "target": "model", "name": "release-gate"}
                 server.finish("evals", **suite, model=f"demo-{model}" if model > "e" else None)
-            for name, order in ("customer-17", "A-1001"), ("고객-204", "A-1003"):
-                text = f"2026-03-15: Please refund order {order}. It stopped working."
-                server.submit("runs", session=name, agent="refunds", text=text)
+            text = "2026-03-15: Please refund order A-1001. It stopped working."
+            server.submit("runs", session="customer-17", agent="refunds", text=text)
             server.finish("kinds/label/jobs", input={"description": "Where is my parcel?"})
-            made = submit(server, "reports", "march.csv", series="Support", by="product")
-            server.read(f"/v1/reports/{made}", wait=60)
+            made = submit(
+                server, "reports", "march.csv", weeks=WEEKS, series="Support", by="product"
+            )
+            eventually(lambda: server.read(f"/v1/reports/{made}", wait=60)["report"])
             server.wait(submit(server, "summary-batches", "고객문의_3월.csv", fields="triage"))
-            submit(server, "summary-batches", "intercom-week-12.csv", 20_000, budget=0.03)
-            eventually(lambda: server.read("/v1/me")["pending_approvals"] == 2)
+            eventually(lambda: server.read("/v1/me")["pending_approvals"] == 1)
             yield server
 
 
-def submit(server, route, name, first_id=4000, **form):
-    return server.post(f"/v1/{route}", files={"file": (name, export(first_id))}, data=form).json()[
-        "id"
-    ]
+def submit(server, route, name, first_id=4000, weeks=2, **form):
+    file = name, export(first_id, weeks)
+    return server.post(f"/v1/{route}", files={"file": file}, data=form).json()["id"]
 
 
 def take_pictures(server):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 900})
+        page = browser.new_page(viewport={"width": 1200, "height": 800})
 
-        def save(name, once_it_shows):
+        def save(page, name, once_it_shows):
             page.get_by_text(once_it_shows).first.wait_for()
-            page.screenshot(path=ROOT / f"docs/{name}.png")
+            picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+            picture = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+            picture.save(ROOT / f"docs/{name}.png", optimize=True)
 
-        eventually(lambda: server.read("/v1/batches")["batches"][0]["state"] == "paused")
-        submit(server, "summary-batches", "zendesk-march.csv", 40_000)
         page.goto(server.url)
-        page.wait_for_timeout(5000)
-        save("dashboard", "zendesk-march.csv")
-        file = {"name": "zendesk-april.csv", "mimeType": "text/csv", "buffer": export(7000)}
+        page.get_by_text("march.csv").wait_for()
+        save(page, "dashboard", "Late delivery")
+        file = {"name": "zendesk-april.csv", "mimeType": "text/csv", "buffer": export(7000, 2)}
         page.get_by_label("Choose a file").set_input_files(file)
-        save("dashboard-upload", "The text goes to")
+        save(page, "dashboard-upload", "The text goes to")
         page.emulate_media(color_scheme="dark")
         page.goto(f"{server.url}/#/reports/Support")
-        save("dashboard-report", "Cannot log in")
-        alone = browser.new_page(viewport=page.viewport_size)
+        page.get_by_role("link", name="Read its tickets").first.click()
+        save(page, "dashboard-report", "product: Furniture")
+        alone = browser.new_page(viewport={"width": 940, "height": 680})
         alone.set_content(server.get("/v1/series/report.html", params={"series": "Support"}).text)
-        alone.screenshot(path=ROOT / "docs/report.png")
+        save(alone, "report", "Late delivery")
 
 
 if __name__ == "__main__":
