@@ -465,6 +465,7 @@ def _check(export: _Export) -> None:
     check_format(head.format_version, "The series")
     head.dividing.clear()
     head.chosen.clear()
+    head.checked_by = None
     vectors = [*export.centres, *export.sample.values(), *(t.draft for t in head.topics if t.draft)]
     vectors += [head.words.centre] if head.words and head.words.centre else []
     named = {*head.centres, *(number for topic in head.topics for number in topic.neighbours)}

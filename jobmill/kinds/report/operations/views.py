@@ -23,7 +23,7 @@ from jobmill.kinds.report.operations.lookup import (
     read_series,
     report_of,
 )
-from jobmill.kinds.report.operations.reports import OnReport
+from jobmill.kinds.report.operations.reports import OnReport, ReportRun
 from jobmill.kinds.report.operations.series import OnPeriod, OnSeries
 from jobmill.kinds.report.report import TrendReport
 from jobmill.llm.languages import language_name
@@ -155,6 +155,10 @@ class DrawNews(OnSeries):
         return Drawing.of(report, period_id(period), "news")
 
 
+class ReportDrawing(Drawing):
+    made_at: datetime | None
+
+
 class DrawReport(OnReport):
     """A finished report, with the names and counts that it had then, as the dashboard draws it."""
 
@@ -162,11 +166,11 @@ class DrawReport(OnReport):
 
     language: ReadersLanguage = None
 
-    def run(self, backend: Backend) -> Drawing:
-        start = (report := self.finished(backend)).period.start
-        return Drawing.of(
-            reworded(report, self.language), start.isoformat() if start else None, "whole"
-        )
+    def run(self, backend: Backend) -> ReportDrawing:
+        report = reworded(self.finished(backend), self.language)
+        period = start.isoformat() if (start := report.period.start) else None
+        made_at = ReportRun(backend, self.batch_id)._job().status().finished_at
+        return ReportDrawing(**dict(Drawing.of(report, period, "whole")), made_at=made_at)
 
 
 class ToldEdit(_Described):

@@ -6,7 +6,7 @@ import { get, maySubmit, post } from "../api.js";
 import { live, refresh, use } from "../data.js";
 import { h } from "../dom.js";
 import { Mistake } from "../forms.js";
-import { explainRefusal } from "../messages.js";
+import { KEEP, explainRefusal } from "../messages.js";
 import { ago, badge, bar, card, dotted, empty, loaded, notice, pageOf, pager, table } from "../parts.js";
 import { language, number, percent, t } from "../words.js";
 import { stateBadge, stateOf, steering } from "../work.js";
@@ -16,6 +16,16 @@ import { languageName } from "./settings.js";
 const LONGEST_NAME = 100;
 const MOST_PARTS = 20;
 const EDITS_A_PAGE = 20;
+
+export const sentences = () => [
+  [/^t\d+ has that name\..*/, t("A topic has that name already. Choose another.")],
+  [/^Those are one topic already.*/, t("Those are one topic already.")],
+  [/^There is no edit .*/, t("That edit has been undone already.")],
+  [/^Edit (\d+) uses a topic that this one made\..*/, t("Undo edit {a} first", KEEP)],
+  [/^Several tickets have the id (".*")\..*/, t("Several tickets of this period have the id {a}, so it can't be moved.", KEEP)],
+  [/^The series has no topics yet\..*/, t("The series has no topics yet. You can give yours with its next export.")],
+  [/^The list of topics: a topic's name .*/, t("A topic's name may have at most 100 characters.")],
+];
 
 const opener = (label, question, style = "") => h(`button.${style}`, { onclick: question }, label);
 const quoted = (name) => `“${name}”`;
@@ -167,7 +177,7 @@ export function correctionsTab(series) {
     card(t("Edits"), series.mayEdit && opener(t("Add topics of your own…"), give),
       h("p.muted", t("To rename, merge or split a topic, or to move its tickets, open it in the report.")),
       editList(series, log)),
-    checkCard(series, log.check),
+    checkCard(series, log),
   ]);
 }
 
@@ -177,7 +187,7 @@ function editList(series, log) {
     title: t("Undo this edit?"), text, confirm: t("Undo"), run: () => send("undo", { edit }).then(() => t("Undone")),
   });
   const state = (edit) => (edit.undone ? badge("quiet", t("Undone"))
-    : series.mayEdit && (edit.undo_first ? h("small", t("Undo edit {n} first", { n: edit.undo_first }))
+    : series.mayEdit && (edit.undo_first ? h("small", t("Undo edit {a} first", { a: edit.undo_first }))
       : h("button", { onclick: () => undo(edit), "aria-label": t("Undo edit {n}…", { n: edit.number }) }, t("Undo…"))));
   return log.edits.length ? [
     table(log.edits.slice(page.start, page.stop), [
@@ -188,7 +198,7 @@ function editList(series, log) {
   ] : empty(t("Nobody has edited the topics."));
 }
 
-function checkCard(series, jobId) {
+function checkCard(series, { check: jobId, edits }) {
   const count = (name, label, value, max) => ({ name, label, value, max, min: 1, type: "number", required: true });
   const check = () => ask({
     title: t("Check the topics"),
@@ -202,11 +212,11 @@ function checkCard(series, jobId) {
   });
   const source = jobId && useJob(jobId);
   return card(t("How right are the topics?"), maySubmit() && opener(t("Check the topics…"), check),
-    source && source.error?.code !== "not_found" ? loaded(source, (outcome) => verdicts(series, outcome))
+    source && source.error?.code !== "not_found" ? loaded(source, (outcome) => verdicts(series, outcome, edits))
       : h("p.muted", t("The model can read random tickets of the largest topics, and judge whether each belongs under its topic's name.")));
 }
 
-function verdicts(series, { checked, batch }) {
+function verdicts(series, { checked, batch }, edits) {
   const url = live("series/settings", { series: series.name }, "once").data?.settings.ticket_url;
   const precision = ({ precision: share, interval }) => (share === null ? t("Not judged")
     : [h("strong", percent(share)), " ", h("span.muted", `(${interval.map(percent).join("–")})`)]);
@@ -214,6 +224,7 @@ function verdicts(series, { checked, batch }) {
     notice("quiet", h("strong", t("This is a model's judgement. No person has checked it.")), " ",
       t("The 95% range in brackets allows for the luck of the sample, and not for the model's mistakes."), " ",
       h("small", dotted(batch.model, ago(batch.finished_at)))),
+    edits.some(({ at }) => new Date(at) > new Date(batch.created_at)) && notice("warn", t("The topics have been edited since this check, so it may no longer hold.")),
     table(checked, [
       [t("Topic"), "whole", ({ id, name, wrong_ticket_ids: wrong }) => [
         h("a.name", { href: link("reports", series.name, { topic: id }) }, name),

@@ -10,6 +10,7 @@ import { downloadButtons } from "../pages/download.js";
 import { card, dotted, empty, heading, loaded, notice, pageOf, pager } from "../parts.js";
 import { dateAndTime, language, t } from "../words.js";
 import { batchTable, errorLine, retry, stateOf, steering } from "../work.js";
+import { sentences } from "./corrections.js";
 import { current, drawn, newReport } from "./drawing.js";
 import { newReportForm } from "./new.js";
 import { seriesPage } from "./series.js";
@@ -21,6 +22,7 @@ export default {
     { path: "reports", name: t("Reports"), place: 110, all: reportsPage, one: seriesPage, ofDrop: (series) => ({ make: "report", series }) },
   ],
   news,
+  sentences,
   endOf,
   ofBatch: (batch) => batch.is_report && reportOfBatch(batch),
   ofUpload: newReportForm,
@@ -45,7 +47,8 @@ function newsCard(series) {
       h("h2", h("a", { href: link("reports", series) }, t("What changed in {series}", { series }))),
       source.data && h("p", dotted(title, t("One ticket|{n} tickets", { n: tickets })))),
     state?.is_busy && h("p.remark", t("A worker is at work on this series, so these figures may be incomplete.")),
-    loaded(source, ({ elements, period }) => drawn(elements, (topic) => link("reports", series, { period, topic })))));
+    source.error?.code === "not_found" ? h("p.remark", t("No report yet."))
+      : loaded(source, ({ elements, period }) => drawn(elements, (topic) => link("reports", series, { period, topic })))));
 }
 
 function reportsPage() {
@@ -81,9 +84,9 @@ function reportOfBatch(batch) {
 }
 
 // The report as it was made. Its topics lead to the series, which may have moved on.
-function snapshot({ id, series, finished_at: madeAt }) {
+function snapshot({ id, series, follow_up: job }) {
   const query = { language };
-  return loaded(live(`reports/${id}/drawing`, query, madeAt), ({ elements, title, period }) => [
+  return loaded(live(`reports/${id}/drawing`, query, job), ({ elements, title, period, made_at: madeAt }) => [
     series && notice("quiet",
       t("This is a snapshot from {time}. Its names and counts don't follow later corrections or exports.", { time: dateAndTime(madeAt) }), " ",
       h("a", { href: link("reports", series, { period }) }, t("Open the series {series}", { series }))),

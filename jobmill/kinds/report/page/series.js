@@ -14,6 +14,7 @@ import { current, drawn, newReport, ticketLink } from "./drawing.js";
 import { languageName, settingsTab } from "./settings.js";
 
 const TICKETS_A_PAGE = 25;
+const NEARBY_PERIODS = 100;
 
 export function seriesPage(name) {
   const making = live("series/settings", { series: name }, SLOWLY);
@@ -25,13 +26,14 @@ export function seriesPage(name) {
   };
   const tabs = [["", t("Report"), reportTab], ["corrections", t("Corrections"), correctionsTab], ["settings", t("Settings"), settingsTab]];
   const [chosen, , tab] = tabs.find(([id]) => id === param("tab")) ?? tabs[0];
+  const about = { series: name, topic: param("topic") !== "none" && param("topic") };
   const isThere = making.error?.code !== "not_found";
   return [
     heading(name, {
       parent: { href: link("reports"), text: t("Reports") },
       tools: isThere && [
-        h("a.button", { href: link("search", null, { series: name }) }, t("Search")),
-        maySubmit() && h("a.button", { href: link("ask", null, { series: name }) }, t("Ask")),
+        h("a.button", { href: link("search", null, about) }, t("Search")),
+        maySubmit() && h("a.button", { href: link("ask", null, about) }, t("Ask")),
         newReport(t("Add an export"), { series: name }),
       ],
     }),
@@ -87,6 +89,7 @@ function reportTab(series, making) {
 function toolbar(periods, source, series, madeIn) {
   const id = source.data?.period ?? (param("period") || periods.find(({ leads }) => leads)?.id);
   const place = periods.findIndex((period) => period.id === id);
+  const nearby = periods.slice(Math.max(place - NEARBY_PERIODS, 0), place + NEARBY_PERIODS);
   const choose = (period) => change({ period, page: null });
   const step = (sign, label, to) => h("button", { onclick: () => to && choose(to.id), "aria-label": label, "aria-disabled": !to }, sign);
   const own = madeIn && !/^(English|Korean)\b/.test(madeIn) && [madeIn, languageName(madeIn)];
@@ -94,7 +97,7 @@ function toolbar(periods, source, series, madeIn) {
   return h("div.toolbar",
     h("div.tools.series-periods",
       step("‹", t("Earlier"), periods[place + 1]),
-      select(t("Period"), id, [place < 0 && [id, source.data?.title ?? id], ...periods.map((period) => [period.id, periodName(period)])], choose),
+      select(t("Period"), id, [place < 0 && [id, source.data?.title ?? id], ...nearby.map((period) => [period.id, periodName(period)])], choose),
       step("›", t("Later"), periods[place - 1])),
     h("div.tools",
       select(t("The report's language"), series.language, [["en", "English"], ["ko", "한국어"], own], (lang) => change({ lang: lang !== language && lang })),

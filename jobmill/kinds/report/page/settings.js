@@ -39,6 +39,8 @@ export function settingsTab(series, making) {
       series.mayEdit && h("a.button", { href: link("new", null, { make: "report", series: series.name }) }, t("Change with an export")),
       h("p.muted", t("These change together with an export, so that you see first which tickets would be read again, and what that would cost.")),
       h("dl.value", [...described(settings, unknown, series.mayEdit), owner && [t("Owner"), owner]].map((pair) => pair && [h("dt", pair[0]), h("dd.text", pair[1])]))),
+    card(t("Schedules"), h("a.button", { href: link("schedules", null, { series: series.name }) }, t("See its schedules")),
+      h("p.muted", t("A schedule can fetch new tickets from your help desk, and send the report or an alert."))),
     trackedCard(series),
     card(t("Keep or delete it"), null,
       h("p.muted", t("A copy holds its topics, counts, corrections and settings. Whoever runs jobmill can import it again.")),
