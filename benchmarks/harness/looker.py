@@ -1,4 +1,4 @@
-"""A plug-in that 0.1.0 can load too."""
+"""Two agents with a tool that takes no time."""
 
 from smolagents import tool
 
@@ -16,3 +16,4 @@ def look_up(number: int) -> dict:
 
 
 LOOKER = Agent("looker", "Look the orders up.", tools=[look_up])
+READER = Agent("reader", "Look the orders up.", tools=[look_up], read_only=["look_up"])

@@ -4,6 +4,7 @@ It submits the number of tickets that it is given, a page for each page that it 
 stops when the queue has stayed empty for a moment. Its exchanges with Redis are jobmill's own.
 """
 
+import gc
 import hashlib
 import os
 import sys
@@ -49,6 +50,7 @@ def work(tickets: int, first: int) -> None:
     batch_id, sent, committed = batches.open_batch(store, spec)[0], 0, 0
     store.redis.sadd(store.keys.SERVING + ROUTE, name)
     archiver = Lease(store, store.keys.ARCHIVER, name, 60)
+    gc.disable()  # A worker hardly collects either.
     print("ready", flush=True)
     sys.stdin.readline()
     while True:

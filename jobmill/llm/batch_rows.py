@@ -26,7 +26,7 @@ from jobmill.llm.terms import (
     options_named_in,
     request_body,
 )
-from jobmill.llm.tokens import Tokens, estimate_tokens, most_input_tokens
+from jobmill.llm.tokens import Tokens, estimate_messages, most_input_tokens
 
 WITHOUT_BATCH_API = "Run the same command without --provider-batch."
 LOCAL_HAS_NONE = f"The local model has no Batch API. {WITHOUT_BATCH_API}"
@@ -54,10 +54,9 @@ class Request:
 
     def line(self, index: str, api: Api, model: str, effort: str | None) -> bytes:
         prompt, limit = self.prompt, self.output_tokens
-        estimate = sum(estimate_tokens(message["content"]) for message in prompt.messages)
         row = {
             # All that reading its answer takes, since the request isn't kept.
-            "custom_id": f"{index}-{prompt_key(prompt)}-{limit}-{estimate}",
+            "custom_id": f"{index}-{prompt_key(prompt)}-{limit}-{estimate_messages(prompt)}",
             "method": "POST",
             "url": endpoint_path(api),
             "body": request_body(api, model, prompt, limit, effort, set(self.without)),

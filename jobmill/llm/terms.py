@@ -19,7 +19,7 @@ from jobmill.errors import JobFailed
 from jobmill.llm.chat import ContextOverflow, Prompt
 from jobmill.llm.endpoint import Api
 from jobmill.llm.replies import Reply
-from jobmill.llm.tokens import TEMPLATE_TOKENS, estimate_tokens
+from jobmill.llm.tokens import TEMPLATE_TOKENS, estimate_messages, estimate_tokens
 
 PATHS: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses"}
 
@@ -243,7 +243,7 @@ class Terms:
     def __init__(self, quirks: Quirks, prompt: Prompt) -> None:
         self.form = quirks.form_of(prompt)
         self.without = self.form.without
-        self.estimate = sum(estimate_tokens(message["content"]) for message in prompt.messages)
+        self.estimate = estimate_messages(prompt)
         """The prompt's tokens."""
         self._quirks = quirks
         self._prompt = prompt

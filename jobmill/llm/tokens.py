@@ -1,6 +1,7 @@
 """Token counts, and estimates that need no tokenizer. docs/performance.md gives their accuracy."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from string import ascii_letters
 
 import orjson
@@ -49,11 +50,21 @@ def estimate_tokens(text: str) -> int:
     return int(tokens + marks * _DIGIT_OR_MARK + wide * _WIDE + other * _OTHER)
 
 
+_estimate_instructions = lru_cache(16)(estimate_tokens)  # All of a batch's jobs have the same.
+
+
+def estimate_messages(prompt: Prompt) -> int:
+    tokens = 0
+    for message in prompt.messages:
+        estimate = _estimate_instructions if message.get("role") == "system" else estimate_tokens
+        tokens += estimate(message["content"])
+    return tokens
+
+
 def likely_input_tokens(prompt: Prompt) -> int:
     # Providers bill a schema in a terser form than its JSON.
     schema = estimate_tokens(orjson.dumps(prompt.schema).decode()) // 2
-    texts = (message["content"] for message in prompt.messages)
-    return schema + sum(estimate_tokens(text) + _TOKENS_AROUND_A_MESSAGE for text in texts)
+    return schema + estimate_messages(prompt) + _TOKENS_AROUND_A_MESSAGE * len(prompt.messages)
 
 
 def most_input_tokens(prompt: Prompt) -> int:
