@@ -97,9 +97,15 @@ def estimate(
     shares_calls, most_input = settings.cache_days and not request.fresh, 0
     find_cached = find_cached if shares_calls else None
     found.cached = 0 if find_cached else None
-    for ticket, is_cached in _looked_up(tickets, request, find_cached):
+
+    def as_sent(ticket: Ticket) -> Ticket:
+        text = request.text_of(ticket)
+        return ticket if text is ticket.text else replace(ticket, text=text)
+
+    masked = replace(request, redact=False)  # Once is enough, and it is most of the time.
+    for ticket, is_cached in _looked_up(map(as_sent, tickets), masked, find_cached):
         found.tickets += 1
-        text, chat = request.text_of(ticket), ticket.conversation
+        text, chat = ticket.text, ticket.conversation
         if ticket.problem:
             found.unreadable += 1
         elif not text or text.isspace():
@@ -117,8 +123,7 @@ def estimate(
             found.output_tokens += min(SHORTEST_SUMMARY + tokens // 4, LONGEST_SUMMARY)
             most_input += most[chat] + len(text.encode(errors="replace"))
             if found.example is None:
-                shown = replace(ticket, text=text)
-                found.example = summary_prompt(shown, options, local=is_local).messages
+                found.example = summary_prompt(ticket, options, local=is_local).messages
     for name in (*_COUNTS, "input_tokens", "output_tokens"):
         if count := getattr(found, name):
             setattr(found, name, round(count * scale))
