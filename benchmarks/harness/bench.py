@@ -1,5 +1,6 @@
 """A worker, a server and a client on one Redis, and the CPU time that they all spend on a task."""
 
+import gc
 import json
 import os
 import resource
@@ -70,6 +71,7 @@ class Bench:
     def timed(self, task: Callable[[], object]) -> Timing:
         """The CPU time runs on until the archive has the task's results."""
         self._settle()
+        gc.freeze()  # Or a collection of all that the benchmark holds may fall to this task.
         before = self._others_cpu()
         own, started = self._own_cpu(), time.perf_counter()
         task()
