@@ -1,11 +1,11 @@
 """The operations that ask a question, say what it would cost, and read its answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import BaseModel, Field
@@ -15,7 +15,7 @@ from jobmill.handlers import judging
 from jobmill.index.database import Copy, find_series
 from jobmill.index.searching import Filters, Scope, by_words
 from jobmill.kinds.ask import KIND, sampling
-from jobmill.kinds.ask.shapes import Answer, Asked, Question, Quote
+from jobmill.kinds.ask.shapes import Answer, Asked, Match, Question, Quote
 from jobmill.llm.prices import price_of
 from jobmill.llm.tokens import estimate_tokens
 from jobmill.producers.backend import Backend
@@ -48,6 +48,9 @@ class Inquiry(Job):
 
     def answer(self, timeout: float | None = None) -> Answer:
         """Wait for it. Raises a `JobmillError` if its job failed or was cancelled."""
+        return self._answer(timeout, 0)
+
+    def _answer(self, timeout: float | None, first_quote: int) -> Answer:
         result, store = self.wait(timeout), self._batch._store
         if result.kind != KIND.name or result.erased:
             raise NotFoundError(f"{self.id} is no question, or has been erased.")
@@ -55,13 +58,25 @@ class Inquiry(Job):
             cause = result.error.message if result.error else f"It was {result.status}."
             raise JobmillError(f"{self.id} has no answer. {cause}")
         answer = Answer.model_validate(result.output)
-        for match in answer.matches[:MOST_QUOTES]:
+        for match in answer.matches[first_quote : first_quote + MOST_QUOTES]:
             batch_id, _, index = match.job_id.partition(".")
             with suppress(JobmillError):  # The archive may be out of reach, or pruned.
                 record = batches.read_record(store, batch_id, int(index or 0))
                 if record and (text := " ".join(judging.lines_of(record))):
-                    answer.quotes.append(Quote(**dict(match), id=record["id"], text=text))
+                    answer.quotes.append(_quote(match, record, text))
         return answer
+
+
+def _quote(match: Match, record: Mapping[str, Any], text: str) -> Quote:
+    url = record.get("metadata", {}).get("url")
+    return Quote(
+        **dict(match),
+        id=record["id"],
+        text=text,
+        summary=record.get("summary") or [record["excerpt"]],
+        fields=record.get("fields", {}),
+        url=str(url) if url else None,
+    )
 
 
 class AsyncInquiry(AsyncJob):
@@ -127,12 +142,14 @@ class GetAnswer(Operation):
     route = "GET /questions/{job_id}"
 
     job_id: str = Field(kw_only=False)
+    cursor: int = Field(default=0, ge=0, lt=2**40)
+    """The place among its `matches` from which ten are quoted."""
 
     def run(self, backend: Backend) -> Answer:
         batches.locate_job(backend.store, self.job_id)
         if not (inquiry := Inquiry(backend, self.job_id)).result():
             raise NotFinishedError(f"{self.job_id} has no answer yet. Wait for its job.")
-        return inquiry.answer()
+        return inquiry._answer(None, self.cursor)
 
 
 class ListedQuestion(BaseModel):

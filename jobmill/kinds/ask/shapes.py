@@ -5,7 +5,7 @@ answer is read, so an erasure has nothing to remove here.
 """
 
 import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -71,6 +71,11 @@ class Quote(Match):
     id: str
     text: str
     """All that the model was shown of the ticket."""
+    summary: list[str]
+    """Its lines, or else the start of the ticket."""
+    fields: dict[str, Any]
+    url: str | None
+    """The `url` of its metadata, which a help desk's ticket has."""
 
 
 class Answer(_Documented):
