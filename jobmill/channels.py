@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -35,8 +35,8 @@ class Message:
     title: str
     body: str
     """Plain text."""
-    page: bytes | None = None
-    """HTML, which mail carries as a file."""
+    page: Callable[[], bytes] | None = None
+    """Makes the HTML that mail carries as a file."""
 
 
 def known(settings: Settings) -> dict[str, list[str]]:
@@ -126,7 +126,7 @@ def send(sender: Any, message: Message) -> bool:
     title, body = (_MENTION.sub("\u2060", text) for text in (message.title, message.body))
     page: Any = None
     if isinstance(sender, NotifyEmail) and message.page:
-        page = AttachMemory(message.page, "report.html", "text/html")  # type: ignore[no-untyped-call]
+        page = AttachMemory(message.page(), "report.html", "text/html")  # type: ignore[no-untyped-call]
     if isinstance(sender, NotifyWorkflows):
         body = re.sub("\n+", "\n\n", body)  # A card's text is Markdown, which joins single lines.
         if "platform." in sender.host and not sender.power_automate:

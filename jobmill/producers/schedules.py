@@ -98,7 +98,10 @@ class AddSchedule(_OnSchedule):
         first = _first_time(backend, self.cron, self.timezone)
         arguments, caller = self._storable(backend), backend.caller
         _check_price(backend, arguments, self.monthly_budget)
-        notify = channel_names(backend, self.notify) or arguments.get("notify")
+        notify = channel_names(backend, self.notify)
+        if "notify" not in self.model_fields_set:
+            usual = sorted({channels.DEFAULT} & (offered(backend) or set()))
+            notify = arguments.get("notify") or usual
         settings = ScheduleSettings(
             name=self.name,
             cron=self.cron,
@@ -106,7 +109,7 @@ class AddSchedule(_OnSchedule):
             command=self.command,
             arguments=arguments,
             listed_in=self._listing(backend, arguments),
-            notify=notify or sorted({channels.DEFAULT} & (offered(backend) or set())),
+            notify=notify,
             monthly_budget_usd=self.monthly_budget,
             quiet_hours=self.quiet_hours,
             owner=caller.name,

@@ -165,7 +165,10 @@ class ListedQuestion(BaseModel):
 
 
 class ListQuestions(Listing):
-    """The questions that have been asked: the unfinished ones, and then the latest first."""
+    """The questions that have been asked: the unfinished ones, and then the latest first.
+
+    Unfinished ones are looked for among the newest 1,000 unfinished jobs and batches.
+    """
 
     route = "GET /questions"
     name_of_items = "questions"

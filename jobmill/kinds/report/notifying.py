@@ -1,6 +1,7 @@
 """A report as a short message, whole or only its news."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from jobmill.channels import Message
 from jobmill.kinds.report.html import html_report
@@ -76,7 +77,7 @@ def whole(report: TrendReport, text: tuple[str, str], public_url: str | None) ->
     way = f"jobmill wait {batch_id} --out report.html"
     way = f"{public_url}/#/batches/{batch_id}" if public_url else way
     last = Words(report).t("The report: {way}", way=way)
-    return Message(title, f"{body}\n\n{last}", html_report(report))
+    return Message(title, f"{body}\n\n{last}", cache(lambda: html_report(report)))
 
 
 def _examples(change: Change, link: Link, words: Words) -> Iterator[str]:

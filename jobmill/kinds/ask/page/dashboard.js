@@ -170,7 +170,7 @@ function countCard(job, answer) {
       [t("Tickets read"), tickets > 0 && (isExact ? t("All") : number(read))],
       [t("Period"), period || t("Any date")],
       [t("Series"), series],
-      [t("Topic"), topic && (seriesNames()?.includes(series) && topicsOf(series).find(({ id }) => id === topic)?.name || topic)],
+      [t("Topic"), topic && (topicsOf(series).find(({ id }) => id === topic)?.name ?? topic)],
       [t("Narrowed by"), answer.narrowed_by.map(fieldName).join(", ")],
       [t("Cost"), job.usage.cost_usd === null ? t("Unknown") : dollars(job.usage.cost_usd)]),
     tickets > 0 && h("small",

@@ -53,7 +53,8 @@ function channelsCard({ channels }) {
 function messageTable(rows, query) {
   // Wording a report is dear, so that is done again only when the rows change.
   const version = String(rows.map(({ id, state }) => id + state));
-  const worded = live("messages", { ...query, text: true, cursor: param("after").split(",").at(-1), limit: rows.length }, version).data?.messages;
+  const source = live("messages", { ...query, text: true, cursor: param("after").split(",").at(-1), limit: rows.length }, version);
+  const worded = (source.data ?? source.earlier)?.messages;
   return table(rows, [
     [t("Message"), "lead.long", (row) => messageCell(row, worded?.find(({ id }) => id === row.id))],
     [t("State"), "state", (row) => badge(...stateOf(row))],
@@ -85,5 +86,6 @@ function messageCell(row, words) {
   // Its last paragraph is the way to its report.
   const [, body, batch] = /^(.*)\n\n[^\n]*\b(b-[\w-]+)[^\n]*$/s.exec(words?.body) ?? [];
   const kind = row.is_whole ? t("Report") : t("Changes");
-  return batch ? [h("a.name", { href: link("batches", batch) }, words.title), h("small", kind), why, prose(body)] : [jobLink(row.job_id, kind), why];
+  if (batch) return [h("a.name", { href: link("batches", batch) }, words.title), h("small", kind), why, prose(body)];
+  return [jobLink(row.job_id, kind), why, !words && h("small.loading", t("Loading…"))];
 }

@@ -18,7 +18,7 @@ export const narrowTo = (name, value) => narrow({ where: [...new Set([...params(
 
 // Undefined until they are known.
 export const seriesNames = () => (kinds.report ? live("series", {}, SLOWLY).data?.series : []);
-export const topicsOf = (series) => live("series/topics", { series }, SLOWLY).data?.topics ?? [];
+export const topicsOf = (series) => (seriesNames()?.includes(series) && live("series/topics", { series }, SLOWLY).data?.topics) || [];
 
 // What the address names stays in its menu, even if the server no longer lists it.
 function menu(label, name, all, options, changes = {}) {
@@ -42,10 +42,10 @@ export function filterBar() {
     return chip(fieldLabel(name, value), { where: params("where").filter((other) => other !== pair) });
   };
   return h("div.filters",
-    (series || names.length > 0) && menu(t("Series"), "series", t("All results"), names.map((name) => [name, name]), { topic: null }),
-    names.includes(series) && menu(t("Topic"), "topic", t("All topics"), topicsOf(series).map(({ id, name }) => [id, name])),
-    day(t("First day"), "since"),
-    day(t("Last day"), "until"),
+    (series || param("topic") || names.length > 0) && h("div",
+      menu(t("Series"), "series", t("All results"), names.map((name) => [name, name]), { topic: null }),
+      (names.includes(series) || param("topic")) && menu(t("Topic"), "topic", t("All topics"), topicsOf(series).map(({ id, name }) => [id, name]))),
+    h("div", day(t("First day"), "since"), day(t("Last day"), "until")),
     h("div.chips",
       param("batch") && chip(`${t("Batch")}: ${param("batch")}`, { batch: null }),
       params("where").map(condition),

@@ -2,8 +2,8 @@
 
 import { action, ask } from "../actions.js";
 import { go, link, param } from "../address.js";
-import { maySteer, maySubmit, post, remove } from "../api.js";
-import { SLOWLY, live } from "../data.js";
+import { get, maySteer, maySubmit, post, remove } from "../api.js";
+import { SLOWLY, live, use } from "../data.js";
 import { h } from "../dom.js";
 import { Mistake, budgetField, form } from "../forms.js";
 import * as kinds from "../kinds.js";
@@ -17,11 +17,10 @@ import {
 import { cronOf, inWords, inZone, timeFields } from "./times.js";
 
 const USUAL_MONTHLY_USD = 100;
-const ALL = { limit: 1000 };
 
 export default {
   sections: () => [{ path: "schedules", name: t("Schedules"), place: 210, all: () => (param("add") ? addPage() : schedulesPage()), one: schedulePage }],
-  attention: () => live("schedules", ALL, SLOWLY).data?.schedules.filter((schedule) => schedule.next_run).map((schedule) => {
+  attention: () => useSchedules(SLOWLY).data?.filter((schedule) => schedule.next_run).map((schedule) => {
     const trouble = troubleOf(schedule);
     return trouble && { ...trouble, title: `${t("Schedule {name}", schedule)}: ${trouble.label}`, href: link("schedules", schedule.name) };
   }),
@@ -36,6 +35,16 @@ export default {
     [/^The workers have no channel of the name .*/, t("No worker has one of these channels. Untick it.")],
   ],
 };
+
+export const useSchedules = (version) => use("schedules", [], async ({ signal }) => {
+  const found = [];
+  for (let cursor = 0; cursor !== null;) {
+    const page = await get("schedules", { cursor }, { signal });
+    found.push(...page.schedules);
+    cursor = page.next_cursor;
+  }
+  return found;
+}, version);
 
 const pathOf = (name) => `schedules/${encodeURIComponent(name)}`;
 const hasEnded = (run) => ["succeeded", "failed"].includes(run.state);
@@ -52,7 +61,7 @@ function whyOf({ problem, batch_ids: [first] }) {
   const reason = paused && live(`batches/${paused}`, {}, SLOWLY).data?.pause_reason;
   if (!paused) return { text: plainly(problem), batch: first };
   if (reason?.code !== "budget_reached") return { text: reason ? explainPause(reason).join(". ") : t("Its batch is paused."), batch: paused };
-  return { text: t("Its run has reached its budget. It goes on at its next time, or with “Run now”, if its monthly budget has room."), batch: paused };
+  return { text: t("Its run has reached its budget. It goes on at its next time, or with “Run now”, if its monthly budget has room. “Edit” can raise that."), batch: paused };
 }
 
 // {tone, label, text, batch}, or nothing while all is well.
@@ -91,7 +100,7 @@ function schedulesPage() {
     : t("Reports, alerts and summaries that the workers make at set times.");
   return [
     heading(t("Schedules"), { about, tools: add }),
-    h("section.card", loaded(live("schedules", ALL), ({ schedules }) => {
+    h("section.card", loaded(useSchedules(), (schedules) => {
       const shown = schedules.filter((schedule) => !series || schedule.arguments.series === series);
       return shown.length ? scheduleTable(shown) : empty(t("No schedule yet. Add one to get a report every Monday, or an alert when a problem surges."));
     })),
@@ -231,7 +240,7 @@ function addPage() {
 
 function addForm(sources) {
   const sourceOf = (values) => sources.find(({ address }) => address === values.source) ?? sources[0];
-  const [report, summaries] = makes();
+  const [[report, summaries], channels] = [makes(), useChannels()];
   const covering = ({ make }) => make === "report" && { period_of: "yesterday" };
   const told = { report: t("They get each report, and hear if a run fails."), alert: t("They hear when a change begins, doubles or ends, and if a run fails.") };
   const fields = (values, isFinal) => {
@@ -248,8 +257,8 @@ function addForm(sources) {
       timeFields(values, isFinal, { cron: { alert: "0 * * * *", summarize: "0 9 * * *" }[values.make] ?? "0 9 * * MON" }),
       values.make === "report" && h("small", t("Each report covers the period that holds the day before it, so Monday's covers last week.")),
       h("h2", t("Who is told")),
-      channelFields("tell", useChannels()?.filter((name) => name === "default") ?? []),
-      useChannels()?.length > 0 && h("small", told[values.make] ?? t("They hear if a run fails.")),
+      channelFields("tell", channels?.filter((name) => name === "default") ?? []),
+      channels?.length > 0 && h("small", told[values.make] ?? t("They hear if a run fails.")),
       writeBackFields(sourceOf(values), values),
       h("h2", t("What its first run would take")),
       estimate && estimateView(estimate),
@@ -259,6 +268,7 @@ function addForm(sources) {
   async function run(values) {
     const [source, notify, isReport] = [sourceOf(values), channelsIn(values, "tell"), values.make !== "summarize"];
     requireConsent(source, values);
+    if (values.make === "alert" && !notify.length && channels?.length) throw new Mistake(t("Choose who gets the alert."), `tell:${channels[0]}`);
     const json = {
       name: values.name.replaceAll(" ", "-"), command: isReport ? "report" : "summarize", cron: cronOf(values), timezone: values.timezone, notify,
       arguments: { ...bodyOf(source, values), ...covering(values), ...(isReport && { notify }) },

@@ -6,11 +6,11 @@ import { isAdmin, post, session } from "../api.js";
 import { SLOWLY, live } from "../data.js";
 import { h } from "../dom.js";
 import { budgetField } from "../forms.js";
-import { badge, bar, card, facts, heading, loaded, notice, select, table } from "../parts.js";
+import { badge, bar, card, facts, folded, heading, loaded, notice, select, table } from "../parts.js";
 import { days, dollars, language, number, percent, readDollars, t } from "../words.js";
 import { batchTable, nameCell } from "../work.js";
 import { columnChart, shifted } from "./columns.js";
-import { spentThisMonth } from "./schedules.js";
+import { spentThisMonth, useSchedules } from "./schedules.js";
 
 const WARNING = 0.8;
 const MONTHS = 12;
@@ -93,7 +93,11 @@ function dailyCard({ month, usage }) {
   for (let day = `${month}-01`; day.startsWith(month); day = shifted(day, { days: 1 })) {
     columns.push({ label: days(day), amount: sum(byDay.get(day) ?? [], "cost_usd") });
   }
-  return sum(usage, "cost_usd") > 0 && card(t("By day"), null, columnChart(columns, dollars));
+  return sum(usage, "cost_usd") > 0 && card(t("By day"), null, columnChart(columns, dollars),
+    folded("days", t("Each day's figure"), table(columns.filter(({ amount }) => amount > 0), [
+      [t("Date"), "lead", ({ label }) => label],
+      [t("Cost"), "figure", ({ amount }) => dollars(amount)],
+    ], ({ label }) => label)));
 }
 
 function modelsCard({ usage }) {
@@ -108,7 +112,7 @@ function modelsCard({ usage }) {
 }
 
 function schedulesCard() {
-  const rows = live("schedules", ALL, SLOWLY).data?.schedules.filter(spentThisMonth) ?? [];
+  const rows = useSchedules(SLOWLY).data?.filter(spentThisMonth) ?? [];
   return rows.length > 0 && card(t("By schedule"), null, table(rows.toSorted((a, b) => b.spent_usd - a.spent_usd), [
     [t("Schedule"), "lead", ({ name }) => h("a.name", { href: link("schedules", name) }, name)],
     [t("Cost"), "figure", ({ spent_usd: spent }) => dollars(spent)],
