@@ -156,13 +156,14 @@ def test_a_schedule_is_added_in_plain_words_and_its_failure_reaches_home(page, m
     page.visit("schedules")
     press(link(page, "Add a schedule"))
     field(page, "Name").fill(name)
+    assert_usable(page)
     field(page, "What to make").select_option("summarize")
     field(page, "How often").select_option("month")
     field(page, "Time of day").fill("08:30")
-    field(page, "Time zone").select_option("Asia/Seoul")
+    field(page, "Time zone").select_option("other")
+    field(page, "Which time zone").select_option("Asia/Seoul")
     field(page, "room").check()
     expect(page.locator(".next-runs li")).to_contain_text([re.compile(" 1, .*08:30")] * 5)
-    assert_usable(page)
     press(button(page, "Add the schedule"))
 
     expect(page.locator(".heading")).to_contain_text("On day 1 of each month at 08:30 (Asia/Seoul)")
@@ -180,8 +181,15 @@ def test_a_schedule_is_added_in_plain_words_and_its_failure_reaches_home(page, m
     expect(main(page).locator("tr", has_text=name)).to_contain_text("Not sent")
     assert_usable(page)
     assert ROOM_SECRET not in page.content()
+    mill.client().delete_schedule(name)
 
+
+@once
+def test_a_commands_schedule_is_edited_paused_and_deleted(page, mill):
+    name, arguments = "nightly", {"tickets": mill.folder / mill.write("a.csv", "text\nLate.")}
+    mill.client().add_schedule(name, "summarize", cron="30 8 28 * *", arguments=arguments)
     page.visit(f"schedules/{name}")
+
     press(link(page, "Edit"))
     expect(field(page, "Time of day")).to_have_value("08:30")
     field(page, "How often").select_option("cron")

@@ -325,6 +325,14 @@ def test_its_owner_changes_its_times_and_channels_and_nothing_else(fleet):
     assert ask(fleet, "ann", "POST", "/own", notify=[]).json()["notify"] == []
 
 
+def test_a_report_can_be_sent_to_a_channel_that_hears_of_no_trouble(fleet):
+    arguments = {"tickets": fleet.folder / fleet.write("sent.jsonl", []), "notify": ["desk"]}
+    made = fleet.jobs.add_schedule("sent", "report", cron=YEARLY, arguments=arguments, notify=[])
+
+    assert (made.notify, made.arguments["notify"]) == ([], ["desk"])
+    assert fleet.jobs.change_schedule("sent", send_to=[]).arguments["notify"] == []
+
+
 def test_failed_jobs_fail_the_run(fleet):
     fleet.provider.reply = lambda call: error(400) if "BROKEN" in call.text else echo(call)
     add(fleet, "some", "summarize", fleet.write("some.jsonl", [*tickets(2), {"text": "BROKEN"}]))

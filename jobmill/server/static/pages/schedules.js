@@ -12,7 +12,7 @@ import { ago, badge, card, dotted, empty, facts, heading, loaded, loadedPage, no
 import { dollars, number, readDollars, t } from "../words.js";
 import { kindName } from "../work.js";
 import {
-  bodyOf, channelFields, channelsIn, estimateView, makes, requireConsent, useChannels, useEstimate, useSources, workFields, writeBackFields,
+  bodyOf, channelFields, channelsIn, estimateView, makes, requireConsent, useChannels, useEstimate, useSources, workFields, writeBackFields, zoneOf,
 } from "./source_form.js";
 import { cronOf, inWords, inZone, timeFields } from "./times.js";
 
@@ -213,7 +213,7 @@ function changePage(schedule) {
   const changed = (now, before) => (String(now.toSorted()) === String(before.toSorted()) ? undefined : now);
   async function run(values) {
     const json = {
-      cron: cronOf(values), timezone: values.timezone, monthly_budget: values.budget ? readDollars(values.budget) : null,
+      cron: cronOf(values), timezone: zoneOf(values), monthly_budget: values.budget ? readDollars(values.budget) : null,
       notify: changed(channelsIn(values, "tell"), schedule.notify), send_to: changed(channelsIn(values, "to"), given.notify ?? []),
     };
     await post(pathOf(name), { json });
@@ -270,7 +270,7 @@ function addForm(sources) {
     requireConsent(source, values);
     if (values.make === "alert" && !notify.length && channels?.length) throw new Mistake(t("Choose who gets the alert."), `tell:${channels[0]}`);
     const json = {
-      name: values.name.replaceAll(" ", "-"), command: isReport ? "report" : "summarize", cron: cronOf(values), timezone: values.timezone, notify,
+      name: values.name.replaceAll(" ", "-"), command: isReport ? "report" : "summarize", cron: cronOf(values), timezone: zoneOf(values), notify,
       arguments: { ...bodyOf(source, values), ...covering(values), ...(isReport && { notify }) },
       monthly_budget: values.budget ? readDollars(values.budget) : null,
     };

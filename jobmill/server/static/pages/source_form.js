@@ -14,6 +14,7 @@ import { seriesNames } from "./filters.js";
 const FIRST_DAY = "2000-01-01";
 
 export const ownZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
+export const zoneOf = ({ zone, otherZone }) => (zone === "other" ? otherZone : zone || ownZone());
 export const useSources = () => live("sources");
 
 // A request waits a minute for the workers' reading. They go on, and the same request later gets its end.
@@ -108,7 +109,7 @@ export function bodyOf(source, values) {
     since: values.since,
     write_back: writesBack(source, values) && writesOf(source, values),
     ...(isNew && { language: values.language, fields: values.triage && "triage", redact: values.redact }),
-    ...(isReport && { series: values.series.trim(), timezone: isNew && (values.timezone || ownZone()) }),
+    ...(isReport && { series: values.series.trim(), timezone: isNew && zoneOf(values) }),
     ...(values.make === "report" && isNew && { period: values.period }),
     ...(values.make === "alert" && { period: values.watch, only_changes: true }),
   };

@@ -4,11 +4,10 @@ import { SLOWLY, live } from "../data.js";
 import { h } from "../dom.js";
 import { loaded } from "../parts.js";
 import { language, t } from "../words.js";
-import { ownZone } from "./source_form.js";
+import { ownZone, zoneOf } from "./source_form.js";
 
 const WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 const LAST_COMMON_DAY = 28;
-const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
 
 // 1 January 2023 was a Sunday.
 const weekdayName = (day) => new Date(Date.UTC(2023, 0, 1 + WEEKDAYS.indexOf(day))).toLocaleDateString(language, { weekday: "long", timeZone: "UTC" });
@@ -55,16 +54,18 @@ export function timeFields(values, isFinal, { cron, timezone = ownZone() }) {
     ["hour", t("Every hour")], ["day", t("Every day")], ["workday", t("Monday to Friday")], ["week", t("Every week")], ["month", t("Every month")],
     ["cron", t("By a cron expression")],
   ];
-  const weekdays = [...WEEKDAYS.slice(1), "SUN"].map((day) => [day, weekdayName(day)]);
+  const weekdays = () => [...WEEKDAYS.slice(1), "SUN"].map((day) => [day, isFinal && weekdayName(day)]);
+  const named = (zones) => [...new Set(zones)].map((zone) => [zone, zone.replaceAll("_", " ")]);
   return [
     { name: "every", label: t("How often"), value: start.every, options: rhythms },
     every === "hour" && { name: "minute", label: t("Minutes past the hour"), type: "number", min: 0, max: 59, value: start.minute, required: true },
-    every === "week" && { name: "weekday", label: t("Day of the week"), value: start.weekday, options: weekdays },
+    every === "week" && { name: "weekday", label: t("Day of the week"), value: start.weekday, options: weekdays() },
     every === "month" && { name: "day", label: t("Day of the month"), type: "number", min: 1, max: LAST_COMMON_DAY, value: start.day, required: true },
     !["hour", "cron"].includes(every) && { name: "time", label: t("Time of day"), type: "time", value: start.time, required: true },
     every === "cron" && { name: "cron", label: t("Cron expression"), value: cron, required: true, maxlength: 200, hint: t("Minute, hour, day, month and weekday.") },
-    { name: "timezone", label: t("Time zone"), value: timezone, options: [...new Set([timezone, ...ZONES])].map((zone) => [zone, zone.replaceAll("_", " ")]) },
-    isFinal && cronOf(values) && nextRuns(cronOf(values), values.timezone),
+    { name: "zone", label: t("Time zone"), options: [...named([timezone, ownZone(), "UTC"]), ["other", t("Another time zone…")]] },
+    values.zone === "other" && { name: "otherZone", label: t("Which time zone"), value: timezone, options: named(Intl.supportedValuesOf("timeZone")) },
+    isFinal && cronOf(values) && nextRuns(cronOf(values), zoneOf(values)),
   ];
 }
 
