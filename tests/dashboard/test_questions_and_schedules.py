@@ -141,6 +141,9 @@ def test_write_back_needs_a_confirmation_and_the_source_says_what_became_of_it(p
     assert_usable(page)
     assert desk.writes == []
     field(page, "Yes, change the tickets").check()
+    not_yet = {"error": {"code": "still_reading", "message": "Ask again."}}
+    starting = re.compile("summary-batches")
+    page.route(starting, lambda it: it.fulfill(status=503, json=not_yet), times=1)
     press(button(page, "Start"))
 
     expect(state(page)).to_have_text("Done")

@@ -1,8 +1,8 @@
 // The messages that were raised for the team's channels, and whether each got there.
 
 import { change, link, param } from "../address.js";
-import { maySubmit, session } from "../api.js";
-import { SLOWLY, live } from "../data.js";
+import { get, maySubmit, session } from "../api.js";
+import { SLOWLY, live, use } from "../data.js";
 import { h } from "../dom.js";
 import { list, useList } from "../lists.js";
 import { ago, badge, card, folded, heading, jobLink, loaded, prose, select, table } from "../parts.js";
@@ -42,7 +42,7 @@ function channelsCard({ channels }) {
   const start = session.caller.team === "default" ? "" : `${session.caller.team}/`;
   const how = [
     h("p", t("A channel is a name for a Slack, Teams or mail address. Whoever runs jobmill lists them where the workers start, and the addresses stay there.")),
-    h("p.quote", h("code", `JOBMILL_CHANNELS=${start}support=slack://TOKEN_A/TOKEN_B/TOKEN_C`)),
+    h("p.quote", h("code", `JOBMILL_CHANNELS=${start}support=`, h("wbr"), "slack://TOKEN_A/TOKEN_B/TOKEN_C")),
   ];
   const named = ({ name, is_failing: isFailing }) => (isFailing ? badge("bad", `${name} · ${t("Failing")}`) : badge("quiet", name));
   return channels.length
@@ -53,7 +53,8 @@ function channelsCard({ channels }) {
 function messageTable(rows, query) {
   // Wording a report is dear, so that is done again only when the rows change.
   const version = String(rows.map(({ id, state }) => id + state));
-  const source = live("messages", { ...query, text: true, cursor: param("after").split(",").at(-1), limit: rows.length }, version);
+  const asked = { ...query, text: true, cursor: param("after").split(",").at(-1), limit: rows.length };
+  const source = use("worded messages", asked, ({ signal }) => get("messages", asked, { signal }), version);
   const worded = (source.data ?? source.earlier)?.messages;
   return table(rows, [
     [t("Message"), "lead.long", (row) => messageCell(row, worded?.find(({ id }) => id === row.id))],

@@ -51,7 +51,7 @@ function searchPage() {
   return [
     heading(t("Search"), { about: t("Find summaries and other results, of any age.") }),
     h("section.card",
-      h("form.asking", ...box(t("Words, a phrase in quotes, or an id"), words, (given) => narrow({ words: given }),
+      h("form.asking", ...box(t("Words or an id"), words, (given) => narrow({ words: given }),
         h("button.primary", t("Search")),
         tick(t("By meaning"), t("Also finds other words and other languages."), param("meaning"), choose))),
       filterBar()),

@@ -60,7 +60,7 @@ function howToConnect(services) {
     table(services, [
       [t("Service"), "id", ({ form: address, is_set_up: isSetUp }) => [serviceOf(address), " ", isSetUp && badge("good", t("Has credentials"))]],
       [t("Credentials"), "whole", names],
-      [t("Address"), "half", ({ form: address }) => h("code", `JOBMILL_SOURCES=${start}${address}`)],
+      [t("Address"), "half", ({ form: address }) => h("code", "JOBMILL_SOURCES=", h("wbr"), start, address)],
     ], (service) => service.form),
   ];
 }
