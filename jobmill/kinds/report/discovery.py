@@ -53,8 +53,9 @@ FLAT = 0.022
 """Separations that differ by about this much differ by chance."""
 SHRINKAGE = 2
 """Added to the groups' spread in every direction, as a multiple of its mean."""
-VOTES = 0.3
-"""What the agreement of all of a vector's neighbours is worth, as a cosine."""
+CROSSING = 0.09
+"""Two groups of the mean size are one if this part of their links lead to each other."""
+SETTLING_STEPS, SETTLING_SHARPNESS, SETTLING_STRIDE = 20, 12, 0.1
 SHARPNESS, STRIDE = 20, 0.7
 """Of the steps by which centres part."""
 SURGE = 0.001
@@ -193,10 +194,12 @@ def groups_of(vectors: Vectors, count: int | None) -> list[Vectors]:
         walked = grouped(_surroundings(vectors, step := _step(vectors)), count)[1]
         is_free = _separation(vectors, walked) >= WALK_SLACK * _separation(vectors, labels)
     if is_free:
-        even = _evened(vectors, _voted(vectors, step, walked))
+        even = _evened(vectors, _settled(vectors, step, walked))
         tree, labels = grouped(_surroundings(even, step := _step(even)), walked.max() + 1)
     labels = labels if count else _unmixed(vectors, tree, labels)
-    labels = _voted(even, step, labels) if is_free else labels
+    if is_free:
+        labels = _settled(even, step, labels)
+        labels = labels if count else _settled(even, step, _joined(step, labels))
     return [vectors[labels == label] for label in np.unique(labels)]
 
 
@@ -215,18 +218,48 @@ def _unmixed(vectors: Vectors, tree: Any, labels: Indexes) -> Indexes:
     return np.unique(unmixed, return_inverse=True)[1]
 
 
-def _voted(vectors: Vectors, step: Any, labels: Indexes) -> Indexes:
-    """A tree never mends an early mistake. Here each vector chooses again, with its neighbours."""
-    firsts = _first_copies(vectors)
-    for _ in range(4):
-        members = _members(labels)
-        scores = vectors @ unit(members @ vectors).T + VOTES * (step @ members.T).toarray()
-        chosen = scores.argmax(axis=1)[firsts]
-        # No group is emptied, since their number may be the user's.
-        while not (is_left := np.isin(labels, chosen)).all():
-            chosen = np.where(is_left, chosen, labels)
-        labels = chosen
-    return labels
+def _settled(vectors: Vectors, step: Any, labels: Indexes) -> Indexes:
+    """A tree never mends an early mistake. Here the borders move to where few links cross them.
+
+    Each group has a centre, and those climb the modularity of the neighbours' graph.
+    """
+    links, centres = _both_ways(step), unit(_members(labels) @ vectors)
+    degrees, way = links.sum(axis=1)[:, np.newaxis], np.zeros_like(centres)
+    for _ in range(SETTLING_STEPS):
+        shares = softmax(SETTLING_SHARPNESS * vectors @ centres.T, axis=1)
+        sizes = (degrees * shares).sum(axis=0)
+        gains = links @ shares - 0.1 * degrees * sizes / sizes.mean()
+        pull = shares * (gains - (shares * gains).sum(axis=1, keepdims=True))
+        way = 0.8 * way + 0.2 * unit(pull.T @ vectors)
+        centres = unit(centres + SETTLING_STRIDE * way)
+    chosen: Indexes = (vectors @ centres.T).argmax(axis=1)[_first_copies(vectors)]
+    # No group is emptied, since their number may be the user's.
+    while not (is_left := np.isin(labels, chosen)).all():
+        chosen = np.where(is_left, chosen, labels)
+    return chosen
+
+
+def _joined(step: Any, labels: Indexes) -> Indexes:
+    """The labels, with groups joined that the tree has cut where many links cross."""
+    members = _members(labels)
+    between = (members @ _both_ways(step) @ members.T).toarray()
+    into, mean_size = np.arange(len(between)), between.sum() / len(between)
+    while True:
+        sizes = between.sum(axis=1) + 1e-9
+        crossing = np.triu(between, 1) * mean_size / np.outer(sizes, sizes)
+        if crossing.max() < CROSSING:
+            return np.unique(into[labels], return_inverse=True)[1]
+        kept, gone = np.unravel_index(crossing.argmax(), crossing.shape)
+        for table in between, between.T:
+            table[kept], table[gone] = table[kept] + table[gone], 0
+        into[into == gone] = kept
+
+
+def _both_ways(step: Any) -> Any:
+    """The links among neighbours, without each vector's to itself. On average one has 1."""
+    links = step + step.T
+    links.setdiag(0)
+    return links * np.float32(step.shape[0] / links.sum())
 
 
 def _evened(vectors: Vectors, labels: Indexes) -> Vectors:
