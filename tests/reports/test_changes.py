@@ -133,6 +133,31 @@ def test_a_change_takes_many_customers(texts, columns, is_change):
         assert made.volume == "steady" and "which make no change" in made.notes[0]
 
 
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_rise_hangs_on_no_single_ticket_unless_its_customer_is_known(is_named):
+    def changes(count):
+        tickets = weeks(*[{"coupon": 1}] * 6, {"coupon": count})
+        return len(report([t | {"Requester ID": t["id"] * is_named} for t in tickets]).changes)
+
+    assert [changes(count) for count in (7, 8)] == [is_named, 1]
+
+
+def test_spam_is_known_by_what_the_model_is_told_to_call_it(running):
+    def reading(call):
+        told = re.search(r'if no customer wrote the text, give \\?"([a-z ]+)', str(call.body))
+        is_spam = "Casino" in call.text
+        return (
+            json.dumps({"summary": ["Spam."], "problem_phrase": told[1]}) if is_spam else echo(call)
+        )
+
+    running.provider.reply = reading
+
+    made = reported(running, week(0) + extra("spam", ["Casino bonus. {order}"], 60, 0))
+
+    assert made["automatic_tickets"] == made["topics"][0]["automatic"] == 60
+    assert re.match(r"The largest topics: [^,]*efund", made["summary"][1])
+
+
 def test_a_desk_whose_tickets_all_come_from_one_address_still_has_changes():
     tickets = [t | {"email": "form@example.com"} for t in weeks({}, {}, {"late": 60})]
 

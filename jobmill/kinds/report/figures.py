@@ -53,6 +53,7 @@ def build_report(series: Series, period: Period, read: ReadRecords) -> TrendRepo
             name_from=next(iter(source or ()), None),
             expected=changes.expected([number]),
             customers=tally.customers(now),
+            automatic=int((tally.voices[now] == NOBODY).sum()),
             examples=tally.ids(examples),
             history=history[:, number].tolist(),
             **dict(tally.compared(now, before)),

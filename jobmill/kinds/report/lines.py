@@ -182,7 +182,7 @@ def draft_lines(report: TrendReport) -> list[Line]:
         lines.append(Line(t("Every other topic is within its usual range.")))
     elif report.is_compared:
         lines.append(Line(t("Every topic is within its usual range.")))
-    others = [topic for topic in report.topics if topic.count and topic.trend == "steady"]
+    others = [it for it in report.topics if it.count > 2 * it.automatic and it.trend == "steady"]
     if largest := others[:LARGEST]:
         listed = ", ".join(f"{topic.name} ({topic.count:,})" for topic in largest)
         text = t("The largest topics: {topics}.", topics=listed)

@@ -84,6 +84,7 @@ class Judged(BaseModel):
     sampled: int
     right: int
     wrong_rows: list[int]
+    same_as: list[int] = []
 
 
 Trend = Literal["rising", "falling", "new", "steady"]
@@ -204,6 +205,8 @@ class TopicTrend(Compared):
     margin: int | None = None
     """As for a change."""
     customers: int | None = None
+    automatic: int = 0
+    """How many of its tickets are spam or automatic replies."""
     drift: Literal["rising", "falling"] | None = None
     drift_line: DriftLine | None = None
     p_value: float | None = None
