@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -247,6 +248,21 @@ def test_a_check_gives_the_precision_that_the_model_finds(running, series):
     assert sorted(found.wrong_ticket_ids) == sorted(f"login-0-{n}" for n in range(1, 21, 3))
     job = running.invoke("topics", "check", series, "--detach").stdout.strip()
     assert "43% to 82%" in running.invoke("wait", job).stdout
+
+
+@pytest.mark.parametrize(("answer", "is_proposed"), [("yes", True), ("no", False), ("{", False)])
+def test_a_check_proposes_merges_and_makes_none(running, series, answer, is_proposed):
+    tickets = week(0, {"late": 20, "login": 30})
+    made(running.client(), tickets, series, topic_count=3)
+    before = sizes(handle := running.client().series(series))
+    running.provider.reply = lambda call: json.dumps({"answer": answer})
+
+    said = running.invoke("topics", "check", series, "--sample", 1).stdout
+
+    problems = {ticket.topic: ticket.id.partition("-")[0] for ticket in handle.tickets()}
+    pairs = re.findall(r"(t\d) and (t\d)", said)
+    assert [problems[one] == problems[other] for one, other in pairs] == [True] * is_proposed
+    assert sizes(handle) == before and len(before) == 3
 
 
 def test_a_split_and_a_check_need_no_worker_of_the_users(embedded):

@@ -148,6 +148,10 @@ def _show_check(outcome: topic_jobs.TopicsOutcome) -> None:
         table.append([one.id, f"{one.count:,}", str(one.judged), *shares, one.name, wrong])
     show_table(table)
     show(outcome.note or "")
+    if pairs := [f"{one.id} and {other}" for one in outcome.checked for other in one.same_as]:
+        show(
+            f"It takes these for one problem, which `topics merge` would join: {'; '.join(pairs)}."
+        )
     if unjudged := sum(one.unjudged for one in outcome.checked):
         show(f"Left out, for want of a summary or a clear answer: {plural(unjudged, 'ticket')}.")
 

@@ -59,6 +59,8 @@ class CheckedTopic(BaseModel):
     interval: tuple[float, float] | None
     """Of 95%. It allows for the sample's luck, and not for the model's mistakes."""
     wrong_ticket_ids: list[str]
+    same_as: list[str]
+    """The nearby topics that the model takes for the same problem. None is merged for that."""
 
 
 class TopicsOutcome(BaseModel):
@@ -118,6 +120,7 @@ class TopicsJob(Job):
                     precision=round(it.right / judged, 3) if judged else None,
                     interval=interval(it.right, judged) if judged else None,
                     wrong_ticket_ids=[ids[row] for row in it.wrong_rows if row < len(ids)],
+                    same_as=[f"t{number}" for number in it.same_as],
                 )
                 outcome.checked.append(checked)
             outcome.note = (
