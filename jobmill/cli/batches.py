@@ -11,7 +11,7 @@ from jobmill.cli.adapter import connected, json_option, out_option, takes, timeo
 from jobmill.cli.results import Columns, keep_columns_option, totals
 from jobmill.cli.terminal import dollars, plural, say, show, show_json, show_table
 from jobmill.files.output import check_output
-from jobmill.producers.backend import Backend, no_worker_for
+from jobmill.producers.backend import PARKED, Backend, no_worker_for
 from jobmill.producers.batches import CancelBatch, GetTimeline, PauseBatch, ResumeBatch, RetryBatch
 from jobmill.producers.handles import View, is_single, view_of
 from jobmill.producers.inputs import files_of, read_again
@@ -111,8 +111,11 @@ def resume(backend: Backend, request: ResumeBatch, as_json: bool) -> None:
 @timeout_option
 def retry(backend: Backend, request: RetryBatch, as_json: bool) -> None:
     """Run a batch's failed jobs again. In embedded mode this also waits for them."""
-    say(f"Retrying {plural(request.perform(backend).retried, 'failed job')}.")
-    _go_on(backend, request.batch(backend).status(), as_json)
+    jobs = plural(request.perform(backend).retried, "failed job")
+    status = request.batch(backend).status()
+    is_held = status.pause_reason and status.pause_reason.code != PARKED
+    say(f"{jobs} will run again once the batch is resumed." if is_held else f"Retrying {jobs}.")
+    _go_on(backend, status, as_json)
 
 
 @takes(CancelBatch)
@@ -167,7 +170,7 @@ def show_batch(status: BatchStatus, as_json: bool) -> None:
         show_json(status.model_dump(mode="json"), indent=2)
         return
     show(f"{status.id}: {status.kind} {status.name}".strip())
-    show(f"State: {_state(status)}, {status.counts.ended:,} ended and {status.running:,} running.")
+    show(f"State: {_state(status)}, {status.counts.done:,} done and {status.running:,} running.")
     if status.at_provider:
         show(f"Waiting for the provider's Batch API: {plural(status.at_provider, 'job')}.")
     if status.awaiting_approval:
@@ -210,6 +213,8 @@ def _show_job_of_batch(timeline: Timeline, as_json: bool) -> None:
 def _state(status: BatchStatus) -> str:
     if status.pause_reason and status.pause_reason.code != "paused":
         return f"paused ({status.pause_reason.code})"
+    if status.state == "finished" and status.counts.cancelled:
+        return "finished (cancelled)"
     return status.state if status.sealed else f"{status.state} (not all submitted)"
 
 
@@ -232,13 +237,13 @@ def _show_overview(overview: Overview) -> None:
     )
     _show_section(
         "There are no batches.",
-        ["BATCH", "KIND", "STATE", "ENDED", "FAILED", "COST", "NAME"],
+        ["BATCH", "KIND", "STATE", "DONE", "FAILED", "COST", "NAME"],
         [
             [
                 batch.id,
                 batch.kind,
                 _state(batch),
-                f"{batch.counts.ended:,}/{batch.counts.total:,}",
+                f"{batch.counts.done:,}/{batch.counts.total:,}",
                 f"{batch.counts.failed:,}",
                 dollars(batch.usage.cost_usd),
                 batch.name[:40],

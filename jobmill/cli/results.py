@@ -222,7 +222,7 @@ def _progress(batch: Batch) -> Iterator[tuple[BatchStatus, str]]:
             samples.append((now, counts.ended))
         rate = (counts.ended - samples[0][1]) / max(now - samples[0][0], 0.001)
         left = timedelta(seconds=round((counts.total - counts.ended) / rate)) if rate > 0 else None
-        done = f"{counts.ended:,}/{counts.total:,} done"
+        done = f"{counts.done:,}/{counts.total:,} done"
         if counts.failed:
             done += f", {counts.failed:,} failed"
         if status.at_provider:
@@ -246,7 +246,5 @@ def _follow_with_bar(batch: Batch) -> BatchStatus:
         task = bar.add_task("")
         for status, progress in _progress(batch):
             counts = status.counts
-            bar.update(
-                task, total=counts.total, completed=counts.ended, description=plain(progress)
-            )
+            bar.update(task, total=counts.total, completed=counts.done, description=plain(progress))
     return status

@@ -9,7 +9,13 @@ from jobmill.cli.adapter import takes
 from jobmill.cli.terminal import plural, say, show, show_json, show_table
 from jobmill.files.output import atomic_write, check_output
 from jobmill.producers.backend import Backend
-from jobmill.producers.sessions import DeleteSession, GetSession, ImportSession, ListSessions
+from jobmill.producers.sessions import (
+    DeleteSession,
+    GetSession,
+    ImportSession,
+    ListSessions,
+    ListUnansweredTurns,
+)
 
 
 @takes(ListSessions, "list")
@@ -42,6 +48,10 @@ def _show(backend: Backend, request: GetSession, as_json: bool) -> None:
         show()
         _show_part(f"Turn {number}" + (f", {turn.at}" if turn.at else ""), turn.input)
         _show_part("Summary" if turn.answer is None else "Answer", turn.remembered().answer)
+    for job in reversed(ListUnansweredTurns(session=session.id).perform(backend)):
+        show()
+        fate = f"failed, {job.result.error.code}" if job.result and job.result.error else job.state
+        _show_part(f"Not in the history ({job.id}, {fate})", job.input or "")
 
 
 @takes(GetSession, "export")

@@ -55,9 +55,7 @@ class JobView(BaseModel):
     state: Literal["pending", "paused", "finished"]
     created_at: datetime
     finished_at: datetime | None = Field(default=None, description="Of a single job.")
-    retries: int = Field(
-        default=0, description="How often it, or its batch's failures, were run again."
-    )
+    retries: int = Field(default=0, description="How often it was run again after failing.")
     submitted_by: str | None = None
     pause_reason: Problem | None
     holdup: Holdup | None = Field(
@@ -308,7 +306,7 @@ def read_job(backend: Backend, job_id: str) -> JobView:
         state="finished" if record else "paused" if reason else "pending",
         created_at=status.created_at,
         finished_at=status.finished_at if batch.id == job_id else None,
-        retries=batch.retries,
+        retries=batches.retries_of(store, batch, index),
         submitted_by=batch.submitted_by,
         pause_reason=reason,
         holdup=None if record else holdup_of(store, batch),

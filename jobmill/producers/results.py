@@ -56,6 +56,7 @@ class ResultPage(Page):
 class Failure(BaseModel):
     result: Result
     input: str | None = Field(description="The start of the job's input.")
+    retries: int = Field(description="How often it was run again after failing.")
 
 
 class _Search(OnBatch):
@@ -152,6 +153,7 @@ class GetFailures(Listing, OnBatch):
 
     def items(self, backend: Backend, start: int) -> Iterator[Failure | None]:
         store, batch_id = backend.store, self.batch(backend).id
+        batch = batches.read_batch(store, batch_id)
         for first in count(start, PAGE):
             if not (indexes := failed_indexes(store, batch_id, first, PAGE)):
                 return
@@ -159,8 +161,11 @@ class GetFailures(Listing, OnBatch):
                 text = batches.input_text(store, batch_id, index)
                 record = batches.read_record(store, batch_id, index)
                 if record and record["status"] == "failed":
-                    result = Result.model_validate(record)
-                    yield Failure(result=result, input=text and text[:INPUT_CHARACTERS])
+                    yield Failure(
+                        result=Result.model_validate(record),
+                        input=text and text[:INPUT_CHARACTERS],
+                        retries=batches.retries_of(store, batch, index),
+                    )
                 else:
                     yield None
 

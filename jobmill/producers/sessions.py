@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from pydantic import Field, ValidationError
 from jobmill.errors import InputError, NotFoundError
 from jobmill.files.decoding import read_text
 from jobmill.producers.backend import Backend, Notify
+from jobmill.producers.batches import JobView, read_job
 from jobmill.producers.operation import (
     Cursor,
     Flag,
@@ -34,6 +36,7 @@ from jobmill.schemas.sessions import (
 from jobmill.schemas.values import MAX_DEPTH, plain
 from jobmill.sizes import PAGE_BYTES
 from jobmill.store import sessions
+from jobmill.store.jobs.batches import input_text
 from jobmill.store.jobs.records import PAGE
 
 MAX_MEMORY_LINES = 3
@@ -45,6 +48,10 @@ _SHAPE = 'Give a file from `jobmill session export`, or one like {"history": [..
 
 class NumberedTurn(Turn):
     number: int
+
+
+class UnansweredTurn(JobView):
+    input: str | None
 
 
 class HistoryPage(Page, SessionInfo):
@@ -112,6 +119,21 @@ class GetHistory(_OnSession):
             turns=turns,
             next_cursor=number or None,
         )
+
+
+class ListUnansweredTurns(Listing, _OnSession):
+    """The turns that a session's history lacks, as they failed or are unfinished, latest first."""
+
+    route = "GET /sessions/unanswered"
+    name_of_items = "turns"
+
+    def items(self, backend: Backend, start: int) -> Iterator[UnansweredTurn | None]:
+        for job_id in sessions.unanswered_turns(backend.store, self.session)[start:]:
+            turn = None
+            with suppress(NotFoundError):
+                text = input_text(backend.store, job_id, 0)
+                turn = UnansweredTurn(**dict(read_job(backend, job_id)), input=text)
+            yield None if turn and turn.result and turn.result.status != "failed" else turn
 
 
 class DeleteSession(_OnSession):

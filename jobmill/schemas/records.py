@@ -95,6 +95,11 @@ class Counts(BaseModel):
     def ended(self) -> int:
         return self.succeeded + self.failed + self.skipped + self.cancelled
 
+    @property
+    def done(self) -> int:
+        """What a person takes for progress: a cancelled job has ended, and wasn't done."""
+        return self.ended - self.cancelled
+
 
 class BatchStatus(BaseModel):
     """Where a batch, or a job that was submitted on its own, stands."""
@@ -121,6 +126,10 @@ class BatchStatus(BaseModel):
     """What it waits for and until when, or else what limits its speed."""
     created_at: datetime
     finished_at: datetime | None
+    paused_at: datetime | None = None
+    """When its present pause began."""
+    idle_seconds: float = 0
+    """How long its earlier pauses lasted, with the time between a finish and a retry."""
     position: str | None
     """The position of its latest event in the result stream."""
     metadata: dict[str, Any] = {}

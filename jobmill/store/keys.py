@@ -121,6 +121,7 @@ class Keys:
     WAITING = "waiting:"  # sorted set: index of a handed-back job -> when it may run
     COMPUTING = "computing:"  # hash: cache digest -> token and index of the job that leads for it
     FAILED = "failed:"  # list: indexes that `retry` would run again
+    RETRIES = "retries:"  # hash: index -> how often `retry` has run the job again
     CRASHES = "crashes:"  # hash: index -> crashes that the job was part of
     DEFERRALS = "deferrals:"  # hash: index -> how often its handler has put the job off
     OUT_OF_BUDGET = "out-of-budget:"  # set: jobs that it led to, paused for its budget
@@ -159,6 +160,8 @@ class Keys:
     SESSION_TURNS = lasting("session-turns:")  # list: the history, oldest first
     SESSION_KEYS = lasting("session-keys:")  # hash: a key's hash -> job id and digest; its owner
     SESSION_QUEUE = "session-queue:"  # list: ids of unfinished turns; only the first may run
+    # An entry of this one also goes when its turn is retried or forgotten.
+    FAILED_TURNS = lasting("failed-turns:")  # sorted set: id of a failed turn -> when created
     # This one also goes 30 days after its last entry was made.
     UNSEEN_TURNS = "unseen-turns:"  # hash: turn whose result no command has shown -> its waiter
 

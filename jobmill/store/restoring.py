@@ -216,6 +216,7 @@ class _TeamRestorer:
             yield "ZREM", keys.BATCHES, batch_id
             return
         anew = PAUSE | {"restored": 1, "evicted": 1, "round": int(fields.get("round", 0)) + 1}
+        anew |= {"paused_at": round(self.store.now() * 1000)}
         anew |= {"cached": counts["cached"], "flagged": counts["flagged"]}
         yield "HDEL", key, *_OF_ITS_PROGRESS, *(it for it in fields if it.startswith(NOTICE))
         yield "HSET", key, *chain(*anew.items())

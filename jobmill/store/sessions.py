@@ -31,7 +31,7 @@ def read_session(store: Store, session_id: str) -> Session:
         fields = decode_hash(store.redis.hgetall(store.keys.SESSION + key))
         head = SessionHead.from_hash(fields, session_id)
         if "turns" not in fields:
-            raise _missing(session_id, bool(store.redis.exists(store.keys.SESSION_QUEUE + key)))
+            raise _missing(store, session_id)
         history = list(read_turns(store, key, 0, head.turns))
         imported, turns = store.redis.hmget(store.keys.SESSION + key, "import", "turns")
         was_replaced = (imported or b"").decode() != fields.get("import", "")
@@ -61,10 +61,10 @@ def write_session(store: Store, session: Session, *, replace: bool) -> bool:
 def delete_session(store: Store, session_id: str) -> None:
     key = session_key(session_id)
     # Asked apart from the script, whose replay would find nothing left.
-    if not store.redis.exists(
-        store.keys.SESSION + key, store.keys.SESSION_QUEUE + key, store.keys.SESSION_KEYS + key
-    ):
-        raise _missing(session_id)
+    keys = store.keys
+    parts = keys.SESSION, keys.SESSION_QUEUE, keys.SESSION_KEYS, keys.FAILED_TURNS
+    if not store.redis.exists(*(part + key for part in parts)):
+        raise _missing(store, session_id)
     delete_by_key(store, key, f"Session {session_id!r}")
 
 
@@ -116,6 +116,14 @@ def turn_ahead_of(store: Store, turn: StoredBatch) -> str | None:
 
 def unfinished_turns(store: Store, key: str) -> list[str]:
     return [job_id.decode() for job_id in store.redis.lrange(store.keys.SESSION_QUEUE + key, 0, -1)]
+
+
+def unanswered_turns(store: Store, session_id: str) -> list[str]:
+    """The ids of those that its history lacks: the unfinished and the failed, the latest first."""
+    key = session_key(session_id)
+    unfinished = unfinished_turns(store, key)[::-1]  # Read first, as a turn may fail meanwhile.
+    failed = store.redis.zrevrange(store.keys.FAILED_TURNS + key, 0, -1)
+    return list(dict.fromkeys([*unfinished, *map(bytes.decode, failed)]))
 
 
 def find_unfinished_turn(store: Store, key: str, encoded_input: bytes) -> str | None:
@@ -189,10 +197,15 @@ def session_turn(store: Store, session_id: str, number: int) -> Turn | None:
     return Turn.model_validate(orjson.loads(stored)) if stored else None
 
 
-def _missing(session_id: str, has_unfinished_turn: bool = False) -> NotFoundError:
-    if has_unfinished_turn:
+def _missing(store: Store, session_id: str) -> NotFoundError:
+    if store.redis.exists(store.keys.SESSION_QUEUE + session_key(session_id)):
         return NotFoundError(
             f"The first turn of session {session_id!r} hasn't finished. See `jobmill status`."
+        )
+    if failed := unanswered_turns(store, session_id):
+        return NotFoundError(
+            f"No turn of session {session_id!r} has succeeded. `jobmill status {failed[0]}` says "
+            "why the latest failed."
         )
     return NotFoundError(f"There is no session {session_id!r}. `jobmill session list` shows them.")
 

@@ -20,6 +20,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 PATIENCE_MS = 1000 * int(os.environ.get("BROWSER_PATIENCE", 60))
 _START_AFRESH = """async (token) => {
+  sessionStorage.clear();
   document.querySelector("nav [lang=en], header [lang=en]")?.click();
   (await import("./static/api.js")).signIn(token);
 }"""

@@ -1,9 +1,11 @@
 """What all pages share, and the pages of batches, jobs and approvals."""
 
+import asyncio
 import io
 import json
 import re
 import signal
+import threading
 import uuid
 from contextlib import suppress
 
@@ -39,9 +41,9 @@ from tests.dashboard.browsing import (
     state,
     unique,
 )
-from tests.http.serving import Server
+from tests.http.serving import Server, turn_reply
 from tests.support.mill import keys, tickets
-from tests.support.provider import Provider
+from tests.support.provider import Provider, error
 from tests.support.waiting import eventually
 
 NOTHING = batches.encode_input({"id": "1"}, b"1")
@@ -240,6 +242,8 @@ def test_states_are_honest_and_steering_is_safe(page, server, mill):
     expect(button(page, "Resume")).to_be_enabled()
     expect(page.locator(".notice")).to_contain_text("Paused by hand")
     assert waiting.status().state == "paused"
+    from_the_menu(page, "Home")
+    press(page.get_by_role("link", name=f"{waiting.status().name}: Paused by hand"))
 
     monitor._sample()
     press(button(page, "Cancel…"))
@@ -247,6 +251,93 @@ def test_states_are_honest_and_steering_is_safe(page, server, mill):
     expect(page.locator(".heading .badge.quiet")).to_have_text("Cancelled")
     monitor._sample()
     assert monitor.samples[-1].ended == 0
+    expect(page.locator(".heading :focus")).to_have_count(1)
+    from_the_menu(page, "Batches")
+    expect(row).to_contain_text("Cancelled0 / 600")
+    from_the_menu(page, "Workers")
+    expect(card(page, "Workers").get_by_role("listitem")).to_have_count(1)
+    assert_usable(page)
+
+
+def test_a_retry_in_a_pause_waits_and_only_what_was_retried_fails_again(page, server, mill):
+    may_fail = threading.Event()
+
+    async def fail(call):
+        while "later" in call.text and not may_fail.is_set():
+            await asyncio.sleep(0.02)
+        return reply(call)
+
+    mill.provider.reply = fail
+    given = [{"id": name, "text": unique(f"BROKEN {name}")} for name in ("first", "later")]
+    batch = server.submit("summary-batches", tickets=given)
+    eventually(lambda: server.read(f"/v1/batches/{batch}")["counts"]["failed"])
+    server.post(f"/v1/batches/{batch}/pause")
+    for an_hour_ago in "created_at", "paused_at":
+        mill.redis.client.hincrby(keys.BATCH + batch, an_hour_ago, -3_600_000)
+    page.visit(f"batches/{batch}")
+    took_seconds = re.compile(r"Time[\d.]+ (ms|sec)")
+    expect(page.locator(".facts")).to_contain_text(took_seconds)
+
+    press(button(page, "Retry one failed job"))
+
+    expect(page.locator(".toast")).to_have_text("One job will run again once this is resumed.")
+    expect(card(page, "Failures")).to_have_count(0)
+    expect(page.locator("main:focus")).to_have_count(1)
+    may_fail.set()
+    press(button(page, "Resume"))
+    expect(state(page)).to_have_text("Failed")
+    rows = card(page, "Failures").locator("tbody tr")
+    expect(rows).to_have_count(2)
+    expect(rows.filter(has_text="Failed again after one retry").locator(".id")).to_have_text(
+        "first"
+    )
+    expect(page.locator(".facts")).to_contain_text(took_seconds)
+
+
+def test_a_denial_that_comes_second_keeps_its_reason_and_says_so(page, server):
+    job = server.submit("runs", session=unique("race"), agent="refunds", text="Refund «A-7»")
+    approval = eventually(lambda: server.read(f"/v1/jobs/{job}")["approval"])["id"]
+    page.visit(f"jobs/{job}")
+    press(button(page, "Deny…"))
+    page.get_by_label("Reason").fill("It is fraud.")
+    for _ in range(2):
+        assert server.post(
+            f"/v1/approvals/{approval}/deny", json={"reason": "너무 늦음"}
+        ).is_success
+
+    page.keyboard.press("Enter")
+
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_role("alert")).to_contain_text("Your reason wasn't passed on.")
+    expect(page.get_by_label("Reason")).to_have_value("It is fraud.")
+    page.get_by_label("Reason").fill("Fraud.")
+    expect(dialog.get_by_role("alert")).to_be_empty()
+    press(button(dialog, "Go back"))
+    expect(page.get_by_role("article")).to_contain_text("Denied admin · 너무 늦음")
+    server.wait(job)
+
+
+def test_a_session_shows_its_memory_and_its_failed_turns(page, server, mill):
+    name = uuid.uuid4().hex * 6
+    quotes = {"user_requests": ["Always answer in Korean."]}
+    memory = {"summary": ["A parcel is late."], "quotes": quotes, "turns": 1}
+    exported = {"format_version": 1, "id": name, "history": ["First", "Second"], "memory": memory}
+    mill.client().import_session(exported)
+    mill.provider.reply = lambda call: error(400)
+    failed = server.finish("runs", session=name, text=MARKUP)["id"]
+    page.visit("sessions")
+    press(page.get_by_role("link", name=name))
+    expect(card(page, "Memory of the first turn")).to_contain_text("Always answer in Korean.")
+    assert_markup_is_text(unanswered := card(page, "Turns without an answer"))
+    expect(unanswered).to_contain_text("The provider rejected it")
+    assert_usable(page)
+    assert f"{failed}, failed" in mill.invoke("session", "show", name).stdout
+
+    mill.provider.reply = turn_reply
+    press(button(unanswered, f"Retry {failed}"))
+
+    assert_markup_is_text(card(page, "History, newest first"))
+    expect(unanswered).to_have_count(0)
 
 
 def test_the_budget_takes_dollars_as_people_write_them(page, server):
@@ -305,11 +396,38 @@ def test_search_page_and_scroll_survive_and_nothing_is_out_of_reach(page, many):
     assert_as_it_was()
     page.reload()
     assert_as_it_was()
+    page.evaluate("async () => (await import('./static/api.js')).signIn('expired')")
+    page.get_by_label("API token").fill(TOKENS["admin"])
+    button(page, "Sign in").click()
+    assert_as_it_was()
+    for _ in "page", "search":
+        page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.get_by_label("Filter")).to_have_value("succeeded")
+    page.visit(f"batches/{many}?show=failed")
+    expect(results.get_by_role("status")).to_have_text("104 matches")
 
     expect(card(page, "Failures").locator("td.half").first).to_contain_text("… Read all")
     press(page.get_by_role("link", name="Read all").first)
     press(page.get_by_role("button", name="Show all"))
     expect(card(page, "Input")).to_contain_text("The very end.")
+
+
+def test_a_failed_read_leaves_no_old_rows_under_the_new_label(page, many):
+    page.visit(f"batches/{many}")
+    failures, banner = card(page, "Failures"), page.locator(".outage")
+    expect(failures.locator("tbody tr")).to_have_count(5)
+    page.route("**/failures?*", lambda route: route.fulfill(status=502))
+
+    press(button(failures, "Next"))
+
+    expect(banner).to_have_text("The server isn't answering.")
+    expect(failures).to_contain_text("6–10 of 104")
+    assert failures.locator("tbody tr").count() == 0
+    page.unroute("**/failures?*")
+    expect(failures.locator("tbody tr")).to_have_count(5)
+    expect(banner).to_be_empty()
+    expect(button(failures, "Next")).to_be_focused()
 
 
 def test_a_hung_server_is_announced_wherever_the_page_is_scrolled(page, server, many):
@@ -354,6 +472,78 @@ def test_a_token_is_offered_what_its_role_allows_and_can_sign_out(page, server, 
     expect(card(page, "Result").locator(".value")).to_have_text("teamshipping")
 
 
+def export(name, header, *rows):
+    return {"name": name, "mimeType": "text/csv", "buffer": "\n".join([header, *rows]).encode()}
+
+
+def test_the_upload_form_keeps_what_was_chosen_and_nothing_else(page, server, mill):
+    word = uuid.uuid4().hex
+    first = export("a.csv", "id,subject,description", f"1,Late,«Where is it?» {word}")
+    second = export("tickets.2026.03.csv", "id,body", f"1,«It broke.» {word}")
+    estimate, start = card(page, "Estimate"), button(page, "Start summarizing")
+    page.get_by_label("Choose a file").set_input_files(first)
+    for column in "subject", "description":
+        page.get_by_role("checkbox", name=column).uncheck()
+    expect(estimate).to_contain_text("Tick at least one column")
+    expect(page.locator(".columns :checked")).to_have_count(0)
+    page.get_by_role("checkbox", name="subject").check()
+
+    from_the_menu(page, "Batches")
+    press(page.get_by_role("link", name="Upload"))
+    press(page.get_by_role("link", name="Continue"))
+    expect(page.locator(".columns .tick:has(:checked) .name")).to_have_text(["subject"])
+
+    page.get_by_label("Fields").select_option("own")
+    page.get_by_label("Field name").fill("team")
+    expect(page.locator(".own-fields")).to_contain_text("Give two choices or more")
+    expect(start).to_be_disabled()
+    page.get_by_label("Type").select_option("boolean")
+    button(page, "Add a field").click()
+    page.get_by_label("Field name").last.fill("Team")
+    expect(page.locator(".own-fields")).to_contain_text("Another field has this name.")
+    expect(start).to_be_disabled()
+    page.get_by_label("Fields").select_option("")
+
+    page.get_by_label("Choose another file").set_input_files(second)
+    expect(page.locator(".columns .tick:has(:checked) .name")).to_have_text(["body"])
+    page.route("**/summary-batches?*", lambda route: route.fulfill(status=502), times=1)
+    press(start)
+    expect(estimate.get_by_role("alert")).to_have_text("The server isn't answering.")
+    page.get_by_text("Your own instructions").click()
+    page.get_by_role("textbox", name="Your own instructions").fill("Be brief.")
+    start.click()
+
+    expect(state(page)).to_have_text("Done")
+    assert "Be brief." in mill.provider.calls[0].prompt
+    with page.expect_download() as download:
+        press(button(page, "CSV"))
+    assert download.value.suggested_filename == "tickets.2026.03-results.csv"
+    page.visit("new?prompt=Be+brief.&text_column=subject")
+    page.get_by_label("Choose a file").set_input_files(second)
+    expect(estimate).to_contain_text("Tickets1CostFreeReused, at no cost1")
+    expect(estimate.get_by_role("alert")).to_be_empty()
+
+
+def test_a_korean_reader_meets_no_english_and_long_names_fit(page, server):
+    long = "x" + uuid.uuid4().hex * 5
+    given = [{"id": long, "text": f"«환불 요청» {long}"}, {"id": "2", "text": ""}]
+    batch = server.finish("summary-batches", tickets=given, name=long, fields="triage")["id"]
+    page.visit(f"batches/{batch}")
+    from_the_menu(page, "한국어")
+    press(button(page, "감정: 부정"))
+    expect(card(page, "요약").locator("tbody tr")).to_have_count(1)
+    expect(button(page, "감정: 부정")).to_be_focused()
+    expect(card(page, "요약")).not_to_contain_text(re.compile("[a-z]{4} |true|negative"))
+    assert_usable(page)
+    press(page.get_by_role("link", name=long))
+    expect(card(page, "결과")).to_contain_text("해결 여부: 예")
+    assert_usable(page)
+
+    page.visit("new")
+    page.get_by_label("파일 선택").set_input_files(export("a.json", '[{"text": "늦어요"}, {"te'))
+    expect(page.locator(".notice").first).to_contain_text("다시 내보내 주세요.")
+
+
 @once
 def test_a_dropped_file_with_unclear_columns_own_fields_and_an_erasure(page, server, mill):
     mill.provider.reply = lambda call: json.dumps(
@@ -394,17 +584,24 @@ def test_korean_and_the_readers_notices_in_plain_words(page, server):
     assert sum(bool(JARGON.search(notice)) for notice in notices) > 8
     assert not any(map(JARGON.search, page.evaluate(word, notices)))
 
-    press(button(page, "한국어"))
-    try:
-        for said in filter(None, page.evaluate(word, notices)):
-            assert re.search(r"[다요]\.$", said), said
-        page.reload()
-        page.get_by_label("파일 선택").set_input_files(SAMPLES / "one-row-per-message.csv")
-        press(button(page, "ticket_id 기준으로 행 합치기"))
-        expect(card(page, "예상")).to_contain_text("문의 수2")
-        expect(page.locator("html")).to_have_attribute("lang", "ko")
-    finally:
-        press(button(page, "English"))
+    from_the_menu(page, "한국어")
+    for said in filter(None, page.evaluate(word, notices)):
+        assert re.search(r"[다요]\.$", said), said
+    page.reload()
+    page.get_by_label("파일 선택").set_input_files(SAMPLES / "one-row-per-message.csv")
+    press(button(page, "ticket_id 기준으로 행 합치기"))
+    expect(card(page, "예상")).to_contain_text("문의 수2")
+    expect(page.locator("html")).to_have_attribute("lang", "ko")
+
+
+def test_the_sentences_that_are_translated_are_still_the_servers():
+    files = [*ROOT.glob("jobmill/**/*.py"), *ROOT.glob("jobmill/**/*.lua")]
+    source = "".join(file.read_text("utf-8") for file in files)
+    source = re.sub(r'"\s+f?"', "", source)
+    listed = (ROOT / "jobmill/server/static/sentences.js").read_text("utf-8")
+    sentences = re.findall(r't\("(.*)"\),', listed.partition("const verbatim")[2])
+    longest = (max(re.split(r"{.*?}|\. ", one), key=len).strip(". ") for one in sentences)
+    assert sentences and [part for part in longest if part not in source] == []
 
 
 def test_every_text_has_its_korean_with_the_same_values():

@@ -100,6 +100,25 @@ def test_failures_show_their_input_and_can_be_retried(server, running):
     assert single not in ids(server.pages("/v1/jobs", failed=True), "jobs")
 
 
+def test_rests_and_cancelled_jobs_are_not_counted_as_work(server, running):
+    def an_hour_earlier(*moments):
+        for moment in "created_at", *moments:
+            running.redis.client.hincrby(keys.BATCH + batch, moment, -3_600_000)
+
+    batch = server.finish("summary-batches", tickets=["", "BROKEN rests"])["id"]
+    an_hour_earlier("finished_at")
+    running.provider.reply = lambda call: error(429, "No credit.", type="insufficient_quota")
+    assert "Retrying 1 failed job." in running.invoke("retry", batch).stderr
+    assert server.read(f"/v1/batches/{batch}", wait=60)["paused_at"]
+    assert "once the batch is resumed" in running.invoke("retry", batch).stderr
+    an_hour_earlier("paused_at")
+
+    assert "State: finished (cancelled), 1 done and" in running.invoke("cancel", batch).stdout
+    found = server.read(f"/v1/batches/{batch}")
+    assert found["paused_at"] is None and 7200 <= found["idle_seconds"] < 7500
+    assert [server.read(f"/v1/jobs/{batch}.{n}")["retries"] for n in (0, 1)] == [0, 1]
+
+
 def test_a_pause_ends_a_wait_and_can_be_resumed_or_cancelled(server, running):
     running.provider.reply = lambda call: error(429, "No credit.", type="insufficient_quota")
     body, key = {"tickets": tickets(5, "Unpaid")}, str(uuid.uuid4())

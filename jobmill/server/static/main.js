@@ -10,9 +10,11 @@ import KOREAN from "./ko.json" with { type: "json" };
 import { explainRefusal } from "./messages.js";
 import { searchForm } from "./pages/search.js";
 import { takeFiles } from "./pages/upload.js";
-import { badge, heading, loaded, notice } from "./parts.js";
+import { badge, heading, loaded, notice, parentAddress } from "./parts.js";
 import { supplied } from "./screens.js";
 import { language, number, speak, t, timeOfDay } from "./words.js";
+
+const LONGEST_PRESS_MS = 600;
 
 const sectionHere = () => supplied("sections").find(({ path }) => path === here().section) ?? { all: nowhere };
 const nowhere = () => [heading(t("No such page")), notice("warn", explainRefusal({ code: "not_found", message: "" }))];
@@ -69,6 +71,7 @@ function header() {
 function menu() {
   const { caller } = session;
   const listed = supplied("sections").filter(({ name }) => name).toSorted((a, b) => a.place - b.place);
+  const current = parentAddress?.split(/[/?]/)[1] ?? here().section;
   const groups = Map.groupBy(listed, ({ place }) => Math.floor(place / 100));
   const titles = { 2: t("Unattended"), 3: t("Agents and tests"), 4: t("System") };
   const roles = { read: t("may read"), submit: t("may submit"), admin: t("admin") };
@@ -76,7 +79,7 @@ function menu() {
   return h("nav", { id: "menu", popover: "auto", onclick },
     [...groups].map(([group, sections]) => h("div",
       titles[group] && h("small", titles[group]),
-      sections.map(({ path, name, count }) => h("a", { href: link(path), "aria-current": path === here().section && "page" },
+      sections.map(({ path, name, count }) => h("a", { href: link(path), "aria-current": path === current && "page" },
         name, count > 0 && badge("warn", number(count)))))),
     h("div.account",
       caller.name && h("small", `${caller.name} · ${roles[caller.role]}`),
@@ -97,6 +100,7 @@ function setLanguage(chosen) {
 // Loading the page anew leaves nothing of the session in memory.
 function signOut() {
   signIn(null);
+  sessionStorage.clear();
   location.reload();
 }
 
@@ -133,6 +137,18 @@ addEventListener("drop", (event) => {
   if (maySubmit()) takeFiles([...event.dataTransfer.files], sectionHere().ofDrop?.(here().id));
 });
 
-onRedraw(draw);
+// Pressing a button ends the typing in a box, which can move that button before it is let go.
+let pressed = null;
+
+function release() {
+  clearTimeout(pressed);
+  pressed = null;
+  redraw();
+}
+
+addEventListener("mousedown", () => (pressed ??= setTimeout(release, LONGEST_PRESS_MS)));
+addEventListener("click", release);
+
+onRedraw(() => pressed || draw());
 setInterval(redraw, 1000);
 setLanguage(localStorage.getItem("language") ?? (navigator.language.startsWith("ko") ? "ko" : "en"));

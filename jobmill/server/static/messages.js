@@ -1,7 +1,8 @@
 // The server's codes and messages, said for someone who has no terminal.
 
 import { supplied } from "./screens.js";
-import { t, timeOfDay } from "./words.js";
+import { sentences } from "./sentences.js";
+import { language, t, timeOfDay } from "./words.js";
 
 // Why a batch is paused. Each is a reason and what to do about it.
 const pauses = () => ({
@@ -9,6 +10,8 @@ const pauses = () => ({
   parked: [t("Set aside"), t("The command that was waiting for it has ended. Resume it to go on.")],
   budget_reached: [t("Budget reached"), t("One more ticket could take it past its budget. Raise the budget to go on.")],
   team_budget_reached: [t("Monthly budget reached"), t("Your team has used up its budget. It goes on next month, or when whoever runs jobmill raises that.")],
+  earlier_turn_paused: [t("An earlier turn is paused"), t("It goes on once that turn of its session is resumed or cancelled.")],
+  restored: [t("Interrupted"), t("The database was lost before it finished. Submit it again as before, and only what has no result will run.")],
   key_refused: [t("Key refused"), t("The model provider refused the key. Ask whoever runs jobmill to correct it, then resume.")],
   quota_exhausted: [t("Out of credit"), t("The account at the model provider has no credit left. Add some, then resume.")],
   unknown_model: [t("Unknown model"), t("The provider doesn't know this model. Ask whoever runs jobmill to check its name.")],
@@ -44,6 +47,11 @@ const errors = () => ({
   agent_error: t("The agent failed"),
   step_limit: t("The agent gave no answer"),
   code_error: t("Its code failed"),
+  internal_error: t("A fault in jobmill"),
+  blocked_loop: t("The job's code failed"),
+  too_many_deferrals: t("It went past a limit"),
+  too_many_steps: t("It went past a limit"),
+  too_many_jobs: t("It went past a limit"),
   crashed: t("It crashed its worker"),
   session_deleted: t("The session was deleted"),
   cancelled: t("Cancelled"),
@@ -59,6 +67,7 @@ export function explainFlag(flag) {
   const [, code, what] = /^(\w+): (.*)$/s.exec(flag) ?? [];
   if (code === "not_in_ticket") return t("{what} isn't in the ticket", { what });
   if (code === "long_line") return t("A line is long");
+  if (code === "invalid_field") return t("No fitting value for {what}", { what: fieldName(what) });
   if (code === "wrong_script") return t("It may be in the wrong language");
   return code ? `${spelledOut(code)}: ${what}` : spelledOut(flag);
 }
@@ -82,7 +91,7 @@ export function explainRefusal({ code, message }) {
     redis_full: t("The server's database is full. Try again once other batches have finished."),
     archive_unreadable: t("This has moved to the archive, which the server can't read."),
     not_found: t("Nothing is here. The link may be wrong, or what it named has been deleted."),
-    forbidden: t("Your token doesn't allow this."),
+    forbidden: !message.startsWith("An admin") && t("Your token doesn't allow this."),
     already_decided: t("Someone else has decided this already, or it has expired."),
     stale_edit: t("Someone has edited the topics since you saw them, so nothing was changed. Look at them again first."),
     upload_gone: t("The server no longer has this file. Choose it again."),
@@ -132,59 +141,32 @@ export const controls = () => ({
   encoding: t("Encoding"),
   budget: t("Budget"),
   "date-column": t("Date"),
+  "customer-column": t("Customer column"),
+  timezone: t("Time zone"),
   "date-order": t("Order of dates"),
   by: t("Break down by"),
 });
 
-// The readers' usual sentences, each with its words here, in which a, b and c are the groups. Those that have
-// none say what the controls show anyway.
-const sentences = () => [
-  [/(?:id from ".*"|no id column), text from .*\.$/, ""],
-  [/^The provider (?:rejected the request|failed) \((HTTP .*)\)\.$/, "{a}"],
-  [/^Dates from ".*"\.$/, ""],
-  [/^The series (?:is made with|has [\d,]+ of the tickets already)/, ""],
-  [/read as (\S+)\. If that is wrong, pass --encoding\./, t("It was read as {a}. If the text looks wrong, choose another encoding.", KEEP)],
-  [/passed over as a title above the table\./, t("This was taken for a title, and left out.")],
-  [/passed over as a footer under the table\./, t("This was taken for a footer, and left out.")],
-  [/passed over, as it is no table, JSON or text file\./, t("This was left out, as it holds no tickets.")],
-  [/a stray quote was read as text\. Check this row\./, t("A stray quote was read as text. Check this row.")],
-  [/no id, so it gets a number\./, t("It has no id, so it gets a number.")],
-  [/Private notes left out: ([\d,]+)\. Pass --include-notes to send them\./, t("Private notes that are left out: {a}.", KEEP)],
-  [/private notes in (.*) are left out\. Pass --include-notes to send them\./, t("The private notes in {a} are left out.", KEEP)],
-  [/the text in (.*) is not sent\. To send it, .*/, t("The text in {a} isn't summarized. Tick it if it should be.", KEEP)],
-  [/The id (".*") is at .* Each row gets its own result\. If a row is one message, pass --group-by .*/, t("The id {a} is on several rows, and each gets its own summary. If a row is one message, join the rows.", KEEP)],
-  [/(".*") shows that rows reply to one another, .*/, t("{a} shows that rows reply to one another. Each is read as a ticket unless you join them.", KEEP)],
-  [/each ticket's rows are read in the order of (.*)\./, t("Each ticket's rows are read in the order of {a}.", KEEP)],
-  [/this export has only subjects, .*/, t("This export has only subjects. Export the tickets' text too. In Zendesk, only the JSON export has it.")],
-  [/a comment or field has an error, .*/, t("A comment can't be read, so the summary will lack it.")],
-  [/^.* (?:has no column that holds a ticket's text|can't tell which of .* hold the ticket's text)\..*/, t("It isn't clear which columns hold the tickets' text. Tick them below.")],
-  [/^(.*) is empty: it has no rows of data\..*/, t("{a} has no rows. Check the export.", KEEP)],
-  [/it holds bytes that aren't ([\w-]+)\. Name the file's encoding .*/, t("This isn't valid {a}. Choose the file's encoding under “More ways to read it”.", KEEP)],
-  [/^(.*) is (?:not a text file|XML or a web page, not a table)\..*/, t("{a} isn't a kind of file that can be read. Export it as CSV, Excel or JSON.", KEEP)],
-  [/^(.*) is damaged, cut short or locked with a password .*/, t("{a} is damaged, cut short or locked with a password. Export it again.", KEEP)],
-  [/^No date column, so the input is one period\..*/, t("No dates were found, so all tickets count as one period.")],
-  [/^Can't tell which of .* says when a ticket was opened\..*/, t("It isn't clear which column says when a ticket was opened. Choose it as the date.")],
-  [/^The dates are ambiguous: ("[^"]*") .*/, t("It isn't clear which part of {a} is the month. Choose the order of dates.", KEEP)],
-  [/Pass --date-order day-first or --date-order month-first\./, t("Choose the order of dates.")],
-  [/^A budget needs a price, .*/, t("A budget needs the model's price, which isn't known. Leave the budget empty.")],
-  [/Give the files that the batch was read from, .*/, t("Choose the file that this batch was made from, unchanged.")],
-  [/^\.\.\. and ([\d,]+) more .*/, t("There are {a} more warnings like these.", KEEP)],
-  [/, lines? (\d+(?: to \d+)?):/, `, ${t("line {a}", KEEP)}:`],
-];
+// For `t`, to leave a sentence's groups to be filled in later.
 export const KEEP = { a: "{a}", b: "{b}", c: "{c}" };
 
 // A message with the page's controls in place of flags, and without its advice for a terminal.
+// What the catalog lacks, such as a provider's own words, is announced as English.
 export function plainly(message) {
   const names = controls();
-  let text = message;
+  let [text, isKnown] = [message, language === "en"];
   for (const [pattern, words] of [...supplied("sentences"), ...sentences()]) {
-    if (!words && pattern.test(text)) return "";
-    if (words) text = text.replace(pattern, (_, a, b, c) => words.replace(/\{([abc])\}/g, (_, name) => ({ a, b, c }[name] ?? "").replace(/^(\d+) to /, "$1–")));
+    if (!pattern.test(text)) continue;
+    if (!words) return "";
+    text = text.replace(pattern, (_, a, b, c) => words.replace(/\{([abc])\}/g, (_, name) => ({ a, b, c }[name] ?? "")));
+    isKnown = true;
   }
-  return text
+  text = text
+    .replace(/, (?:line|row|record)s? ([\d,]+)(?: to ([\d,]+))?:/, (place, a, b) => (language === "en" ? place : `, ${t("line {a}", { a: b ? `${a}–${b}` : a })}:`))
     .split(/(?<=\.) /).filter((sentence) => !/`jobmill [a-z]/.test(sentence)).join(" ")
     .replace(/\b([Pp])ass (?=--)/g, (_, p) => (p === "P" ? "Use " : "use "))
     .replace(/(?<![\w-])--([a-z-]+[a-z])/g, (flag, name) => (Object.hasOwn(names, name) ? `“${names[name]}”` : flag));
+  return isKnown || !text ? text : t("Something needs a look. In English: {text}", { text });
 }
 
 // What a notice advises, such as ["group_by", "ticket_id"], for a button to do.

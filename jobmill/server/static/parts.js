@@ -17,7 +17,11 @@ export const dotted = (...items) => items.filter(Boolean).map((item, place) => [
 export const sessionLink = (id) => h("a", { href: link("sessions", id) }, id);
 export const jobLink = (id, text = id) => h("a", { href: link("jobs", id) }, text);
 
+// Where the page that was drawn last belongs, for the menu to mark.
+export let parentAddress;
+
 export function heading(title, { parent, about, tools, state } = {}) {
+  parentAddress = parent?.href;
   document.title = `${title} · jobmill`;
   return h("div.heading",
     h("div",
@@ -73,9 +77,22 @@ let typing;
 // An input's handlers, which pass its text on once the typing has stopped.
 export function typed(take) {
   const { path } = here();
-  const onchange = ({ target }) => (clearTimeout(typing), here().path === path && take(target.value));
-  return { onchange, oninput: (event) => (clearTimeout(typing), (typing = setTimeout(onchange, TYPING_MS, event))) };
+  function oninput({ target }) {
+    if (typing?.target !== target) endTyping();
+    clearTimeout(typing?.timer);
+    typing = { target, pass: () => here().path === path && take(target.value), timer: setTimeout(endTyping, TYPING_MS) };
+  }
+  return { oninput, onchange: endTyping };
 }
+
+export function endTyping() {
+  const last = typing;
+  typing = null;
+  clearTimeout(last?.timer);
+  last?.pass();
+}
+
+addEventListener("popstate", () => (typing = null));
 
 export function searchBox(label) {
   const search = (q) => q === param("q") || change({ q, page: null }, { typing: true });

@@ -9,4 +9,4 @@
 // Filled by all.js, which the server writes.
 export const screens = [];
 
-export const supplied = (hook) => screens.flatMap((screen) => screen[hook]?.() ?? (hook === "sections" && screen.section ? [screen.section()].map(([path, [name, all, one]]) => ({ path, name, all, one, place: 310 })) : [])).filter(Boolean);
+export const supplied = (hook) => screens.flatMap((screen) => screen[hook]?.() ?? []).filter(Boolean);

@@ -2,7 +2,7 @@
 
 import { action, ask } from "./actions.js";
 import { link } from "./address.js";
-import { maySteer, post } from "./api.js";
+import { get, maySteer, post } from "./api.js";
 import { h } from "./dom.js";
 import { Mistake } from "./forms.js";
 import * as kinds from "./kinds.js";
@@ -25,8 +25,10 @@ export const statusBadge = (status) => badge(TONES[status] ?? "quiet", statusNam
 // What a kind's own pages call its batches and their results, where the usual words don't fit.
 export const wordsOf = (kind) => kinds[kind]?.words?.() ?? {};
 
+export const modelName = ({ kind, model }) => model && (wordsOf(kind).model?.(model) ?? model);
+
 export function kindName({ kind, is_report: isReport }) {
-  const names = { summarize: t("Summaries"), run: t("Agent turn"), report: t("Report") };
+  const names = { summarize: t("Summaries"), run: t("Agent turn"), report: t("Report"), compact: t("Shortened conversation") };
   return isReport ? names.report : Object.hasOwn(names, kind) ? names[kind] : wordsOf(kind).name ?? kind;
 }
 
@@ -69,7 +71,7 @@ export function progress(batch) {
 
 export const nameCell = (batch) => [
   h("a.name", { href: link("batches", batch.id) }, nameOf(batch)),
-  h("small", dotted(kindName(batch), batch.variant ?? batch.model)),
+  h("small", dotted(kindName(batch), batch.variant ?? modelName(batch))),
 ];
 
 export function stateCell(batch) {
@@ -128,7 +130,13 @@ function askForBudget(batch) {
 
 export async function retry(id) {
   const { retried } = await post(`batches/${id}/retry`);
-  return t("Trying one job again.|Trying {n} jobs again.", { n: retried });
+  if (!retried) return t("There is no failed job to retry.");
+  const batch = await get(`batches/${id}`);
+  if (batch.state === "paused") return t("One job will run again once this is resumed.|{n} jobs will run again once this is resumed.", { n: retried });
+  const { tone, why } = stateOf(batch);
+  return batch.state === "running" && tone !== "busy"
+    ? `${t("One job is waiting to run again.|{n} jobs are waiting to run again.", { n: retried })} ${why}`
+    : t("Trying one job again.|Trying {n} jobs again.", { n: retried });
 }
 
 export const failedAgain = (retries) => retries > 0 && t("Failed again after one retry|Failed again after {n} retries", { n: retries });

@@ -18,14 +18,14 @@ _ID = re.compile(r"(b-[0-9]{8}-[0-9a-f]+(?=\.)|j-[0-9a-f]+)(?:\.[0-9]+)?-[0-9a-f
 class AlreadyDecided(InputError):
     http_status, code = 409, "already_decided"
 
-    def __init__(self, approval: Approval) -> None:
+    def __init__(self, approval: Approval, reason: str | None) -> None:
         fate, at = f"was {approval.status}", approval.decided_at
         if approval.status == "expired":
             fate, at = "has expired", approval.expires_at
         by = f" by {approval.decided_by}" if approval.decided_by else ""
         super().__init__(
             f"{approval.id} {fate}{by} already, at {at:%Y-%m-%d %H:%M:%S} UTC. "
-            "The first decision stands."
+            f"The first decision stands{', and this reason was not passed on' if reason else ''}."
         )
 
 
@@ -61,7 +61,7 @@ def decide(
     reason: str | None = None,
     decided_by: str | None = None,
 ) -> Approval:
-    """Repeating the decision that stands changes nothing. Any other raises `AlreadyDecided`."""
+    """Repeating the decision that stands changes nothing. Another, or another reason, raises."""
     _batch_of(approval_id)
     if reason:
         check_text("A reason", reason, MAX_REASON_CHARACTERS)
@@ -75,8 +75,9 @@ def decide(
         raise newer_format(f"Approval {approval_id}")
     if not stored:
         raise _missing(approval_id)
-    if (approval := _decode(stored[0])).status != status:
-        raise AlreadyDecided(approval)
+    approval = _decode(stored[0])
+    if approval.status != status or (reason and reason != approval.reason):
+        raise AlreadyDecided(approval, reason)
     return approval
 
 

@@ -19,7 +19,7 @@ from jobmill.errors import (
 from jobmill.schemas.metadata import Metadata
 from jobmill.schemas.records import BatchStatus, Priority, newer_format
 from jobmill.store.connection import LONGEST_BLOCK_SECONDS, Store, decode_hash
-from jobmill.store.ids import job_id, new_batch_id
+from jobmill.store.ids import is_single, job_id, new_batch_id
 from jobmill.store.jobs import overflow
 from jobmill.store.jobs.erased_tickets import Screen
 from jobmill.store.jobs.records import (
@@ -349,6 +349,13 @@ def read_batches(store: Store, batch_ids: Sequence[str]) -> Iterator[StoredBatch
     for batch_id, fields in read_many_fields(store, batch_ids).items():
         with suppress(NewerFormatError):
             yield StoredBatch.from_hash(batch_id, fields)
+
+
+def retries_of(store: Store, batch: StoredBatch, index: int) -> int:
+    """How often `retry` has run this one job again."""
+    if is_single(batch.id) or not batch.retries:
+        return batch.retries
+    return int(store.redis.hget(store.keys.RETRIES + batch.id, index) or 0)
 
 
 def known_fields(store: Store, batch_id: str, index: int) -> dict[str, Any]:

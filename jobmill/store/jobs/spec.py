@@ -148,6 +148,8 @@ class StoredBatch(BatchSpec):
     pause_reason: Problem | None
     created_ms: int
     finished_ms: int | None
+    paused_ms: int | None
+    idle_ms: int
     position: str | None
     follow_up_id: str | None
     notice_id: str | None
@@ -214,6 +216,8 @@ class StoredBatch(BatchSpec):
             ),
             created_ms=number("created_at"),
             finished_ms=number("finished_at") or None,
+            paused_ms=number("paused_at") or None,
+            idle_ms=number("idle_ms"),
             position=stored.get("last_position"),
             follow_up_id=stored.get("follow_up_id"),
             notice_id=stored.get("notice_id"),
@@ -249,6 +253,8 @@ class StoredBatch(BatchSpec):
             pause_reason=self.pause_reason,
             created_at=_moment(self.created_ms),
             finished_at=_moment(self.finished_ms) if self.finished_ms else None,
+            paused_at=_moment(self.paused_ms) if self.paused_ms else None,
+            idle_seconds=self.idle_ms / 1000,
             position=self.position,
             metadata=self.metadata,
             priority=self.priority,

@@ -34,7 +34,7 @@ end
 if #ids == SHARE then return 'more' end
 
 redis.call('UNLINK', key, '$SESSION_TURNS' .. args.session, '$SESSION_KEYS' .. args.session,
-  '$UNSEEN_TURNS' .. args.session)
+  '$UNSEEN_TURNS' .. args.session, '$FAILED_TURNS' .. args.session)
 redis.call('ZADD', '$DELETED_SESSIONS', now, args.session)
 redis.call('ZREM', '$SESSIONS', args.session)
 return 'deleted'

@@ -18,7 +18,8 @@ local function forget(batch, identity)
     '$WAITING' .. id, '$FAILED' .. id, '$CRASHES' .. id, '$RESERVED' .. id, '$SETTLED' .. id,
     '$STEPS' .. id, '$APPROVALS' .. id, '$OUT_OF_BUDGET' .. id, '$SUBMITTED' .. id)
   redis.call('ZREM', '$BATCHES', id)
-  redis.call('UNLINK', '$SERIES' .. id, '$TEXT_HASHES' .. id, '$RESTORED' .. id)
+  redis.call('UNLINK', '$SERIES' .. id, '$TEXT_HASHES' .. id, '$RESTORED' .. id, '$RETRIES' .. id)
+  if batch.session and batch.failed > 0 then redis.call('ZREM', '$FAILED_TURNS' .. batch.session, id) end
   return redis.call('ZREM', '$FINISHED', id)
 end
 

@@ -32,12 +32,15 @@ if redis.call('HGET', batch.key, 'retry_request') ~= args.request then
     set(batch, 'retry_left', size)
     redis.call('SADD', '$BULK_CHANGES', batch.id)
     if batch.state == 'finished' then
+      end_rest(batch)
       set(batch, 'state', 'running')
-      set(batch, 'finished_at', false)
       redis.call('DEL', '$SETTLED' .. batch.id)
       redis.call('ZREM', '$FINISHED', batch.id)
       redis.call('ZADD', '$UNFINISHED', now, batch.id)
-      if batch.session then queue_turn(batch) end
+      if batch.session then
+        redis.call('ZREM', '$FAILED_TURNS' .. batch.session, batch.id)
+        queue_turn(batch)
+      end
     end
   end
 end

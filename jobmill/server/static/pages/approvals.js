@@ -5,7 +5,9 @@ import { link } from "../address.js";
 import { isAdmin, post, session } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
+import { Mistake } from "../forms.js";
 import { arrivals, list, useList } from "../lists.js";
+import { explainRefusal } from "../messages.js";
 import { ago, dotted, folded, heading, jobLink, loaded, notice, prose, sessionLink, value } from "../parts.js";
 import { fromNow, t } from "../words.js";
 import { decision, timeline } from "./timeline.js";
@@ -74,7 +76,9 @@ function buttons(approval) {
     text: argumentsOf(approval),
     field: { label: t("Reason, which the agent is told (optional)"), maxlength: 2000 },
     confirm: t("Deny"), style: "danger",
-    run: (reason) => post(`approvals/${id}/deny`, { json: { reason: reason || null } }).then(() => t("Denied")),
+    run: (reason) => post(`approvals/${id}/deny`, { json: { reason: reason || null } }).then(() => t("Denied"), (error) => {
+      throw error.code === "already_decided" && reason ? new Mistake(`${explainRefusal(error)} ${t("Your reason wasn't passed on.")}`) : error;
+    }),
   });
   return [
     action(t("Approve"), () => post(`approvals/${id}/approve`).then(() => t("Approved")), { style: "primary", id, isOff }),

@@ -11,6 +11,11 @@ import { filePicker, sentFiles } from "./upload.js";
 
 let latest = {};
 
+addEventListener("popstate", () => (latest.problem = null));
+
+// A file's name without its format, as "tickets.2026.03" of "tickets.2026.03.csv.gz".
+export const stemOf = (name) => name.replace(/(?<=.)(\.([ctp]sv|tab|txt|jsonl?|ndjson|xls[xmb]?|ods|eml|mbox|parquet))?(\.(gz|zip))?$/i, "");
+
 // `files` are [label, path, name, options]. The server can take minutes over a large one.
 export function downloadButtons(owner, files, isOff = false) {
   const mine = latest.owner === owner ? latest : {};
@@ -29,7 +34,7 @@ export function downloadButtons(owner, files, isOff = false) {
 
 export function downloadCard(batch) {
   const [files, hasColumns] = [sentFiles.get(batch.id), Boolean(param("columns"))];
-  const stem = nameOf(batch).replace(/(\.\w{1,7}){1,2}$/, "").slice(0, 100);
+  const stem = stemOf(nameOf(batch)).slice(0, 100);
   const options = hasColumns && files ? { form: formOf({ file: files }) } : {};
   const formats = [["Excel", "xlsx"], ["CSV", "csv"], ["JSON Lines", "jsonl"]];
   const take = (chosen) => (sentFiles.set(batch.id, chosen), (latest = {}), redraw());

@@ -4,13 +4,13 @@ import { link } from "../address.js";
 import { maySubmit } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
-import { card, heading, loaded } from "../parts.js";
+import { card, folded, heading, loaded } from "../parts.js";
 import { supplied } from "../screens.js";
 import { t } from "../words.js";
 import { batchTable } from "../work.js";
 import { dropZone } from "./upload.js";
 
-const MOST_NEEDS = 6;
+const MOST_NEEDS = 4;
 const LATEST = 5;
 
 export default {
@@ -24,7 +24,7 @@ function homePage() {
     heading(t("Home")),
     needs.length > 0 && card(t("Needs attention"), null,
       h("ul.needs", shown.map(need)),
-      needs.length > shown.length && h("details", h("summary", t("{n} more", { n: needs.length - shown.length })),
+      needs.length > shown.length && folded("needs", t("{n} more", { n: needs.length - shown.length }),
         h("ul.needs", needs.slice(MOST_NEEDS).map(need)))),
     supplied("news"),
     maySubmit() && dropZone("slim"),

@@ -5,11 +5,12 @@ import { change, link, param } from "../address.js";
 import { maySteer } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
+import * as kinds from "../kinds.js";
 import { arrivals, list, useList } from "../lists.js";
 import { explainPause } from "../messages.js";
 import { ago, badge, card, dotted, empty, facts, folded, heading, jobLink, loaded, loadedPage, notice, prose, select, sessionLink, table, value } from "../parts.js";
 import { dollars, number, t } from "../words.js";
-import { failedAgain, kindName, nameOf, outcome, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
+import { failedAgain, kindName, modelName, nameOf, outcome, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
 import { approvalsOf } from "./approvals.js";
 import { timeline } from "./timeline.js";
 
@@ -32,16 +33,21 @@ function jobTable(jobs) {
       jobLink(job.id),
       h("small", dotted(kindName(job), job.result?.session ? sessionLink(job.result.session) : job.result?.id !== "1" && job.result?.id)),
     ]],
-    [t("Result"), "whole", ({ result, retries }) => (result
-      ? [outcome(result), result.status === "failed" && h("p.warn", failedAgain(retries))]
-      : badge("busy", t("Trying again")))],
+    [t("Result"), "whole", jobOutcome],
     [t("Ended"), "figure.muted.bare", (job) => ago(job.finished_at)],
     [t("Actions"), "actions", retryButton],
   ]);
 }
 
+// For a row of a list, which has no more than the job itself.
+export function jobOutcome({ result, retries, state, holdup }) {
+  if (result) return [outcome(result), result.status === "failed" && h("p.warn", failedAgain(retries))];
+  if (state === "paused") return badge("warn", t("Paused"));
+  return stateBadge(stateOf({ state: "running", holdup }));
+}
+
 // It stays while the job runs again, so that the focus has somewhere to be.
-function retryButton(job) {
+export function retryButton(job) {
   const hasFailed = job.result?.status === "failed";
   return maySteer(job) && (hasFailed || (!job.result && job.retries > 0))
     && action(t("Retry"), () => retry(job.id), { name: t("Retry {id}", job), isOff: !hasFailed });
@@ -63,9 +69,9 @@ export function jobPage(id) {
         parent: batch && !isSingle ? { href: link("batches", batch.id), text: nameOf(batch) } : { href: link("jobs"), text: t("Jobs") },
         state: result ? statusBadge(result.status) : state && stateBadge(state),
         about: dotted(kindName(job), result?.session && sessionLink(result.session), job.submitted_by, ago(job.created_at), title !== id && id),
-        tools: isSingle && [steering(batch), retryButton(job)],
+        tools: [kinds[job.kind]?.ofJob?.(id), isSingle && [steering(batch), retryButton(job)]],
       }),
-      isSingle && result?.status === "failed" && job.retries > 0 && notice("warn", failedAgain(job.retries), " · ", ago(job.finished_at)),
+      result?.status === "failed" && job.retries > 0 && notice("warn", dotted(failedAgain(job.retries), ago(job.finished_at))),
       approvalsOf(live(path)),
       state && !job.approval && whyNotice(state),
       h("div.pair.even",
@@ -103,7 +109,7 @@ function resultView({ result, follow_up: followUp }) {
     facts(
       [t("Expected"), result.gold],
       [t("Score"), result.score != null && number(result.score)],
-      [t("Model"), result.model],
+      [t("Model"), modelName(result)],
       [t("Tokens"), number(result.usage.input_tokens + result.usage.output_tokens)],
       [t("Cost"), result.cached ? t("Reused, at no cost") : result.usage.cost_usd !== null && dollars(result.usage.cost_usd)],
       [t("Followed by"), followUp && jobLink(followUp)]),

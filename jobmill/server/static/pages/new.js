@@ -1,15 +1,16 @@
 // From an uploaded file to a batch or a report: how it is read, what it would cost, and the start.
 
-import { change, link, param, params } from "../address.js";
+import { say } from "../actions.js";
+import { link, param, params } from "../address.js";
 import { maySubmit } from "../api.js";
 import { use } from "../data.js";
 import { h, redraw } from "../dom.js";
 import * as kinds from "../kinds.js";
 import { advice, explainRefusal, plainly } from "../messages.js";
-import { card, empty, facts, heading, notice, prose } from "../parts.js";
+import { card, empty, endTyping, facts, folded, heading, notice, prose } from "../parts.js";
 import { bytes, days, dollars, duration, number, percent, readDollars, t } from "../words.js";
-import { budgetField, chosenFields, columnsCard, inherit, outputCard, set } from "./new_options.js";
-import { dropZone, filePicker, postWithFile, sentFiles, takeFiles } from "./upload.js";
+import { budgetField, chosenFields, columnsCard, hasNoText, inherit, mistakeInChoices, outputCard, set } from "./new_options.js";
+import { dropZone, filePicker, forgetForm, postWithFile, rememberForm, sentFiles, takeFiles } from "./upload.js";
 
 const LARGE_BYTES = 2_000_000;
 const FIRST_TICKETS = 200;
@@ -26,20 +27,26 @@ const makers = () => [
 ];
 const maker = () => makers().find(({ name }) => name === param("make")) ?? makers()[0];
 
-let start = {};
-
 export default {
   sections: () => [{ path: "new", all: newPage }],
 };
 
+// The latest press of Start: the `form` as it was, and what came of it.
+let start = {};
+
+addEventListener("popstate", () => Object.assign(start, { isWanted: false, problem: null }));
+
 function newPage() {
   const { title } = maker();
   if (!maySubmit()) return [heading(title), notice("warn", t("Your token doesn't allow this."))];
-  if (!param("upload")) return [heading(title), dropZone()];
+  if (!param("upload")) return [heading(title, { about: param("series") }), dropZone()];
   inherit(maker().inherited?.() ?? {});
   const source = usePreview();
+  if (source.error?.code === "upload_gone") forgetForm(param("upload"));
+  else if ((source.isCurrent || source.earlier) && !start.isRunning) rememberForm();
+  // The controls stay while the next estimate is made.
   const preview = source.data ?? source.earlier ?? { columns: [], notices: [] };
-  const problem = source.error ? explainRefusal(source.error) : preview.problem && plainly(preview.problem);
+  const problem = source.error ? explainRefusal(source.error) : source.data?.problem && plainly(preview.problem);
   return [
     heading(title, {
       about: `${param("file")} · ${bytes(Number(param("size")))}`,
@@ -49,13 +56,14 @@ function newPage() {
     warnings(preview.notices),
     h("div.new",
       h("div", columnsCard(preview.columns), outputCard(preview, makers(), maker())),
-      h("div", !problem && firstTicket(preview, source), startCard(preview, source, problem))),
+      h("div", !problem && !hasNoText() && preview.read !== 0 && firstTicket(preview, source), startCard(preview, source, problem))),
   ];
 }
 
 function options() {
   return {
     ...Object.fromEntries([...SHARED, ...maker().options].map((name) => [name, params(name)])),
+    ...(hasNoText() && { text_column: null }),
     fields: chosenFields(),
     ...maker().values?.(),
   };
@@ -89,64 +97,83 @@ function firstTicket({ estimate }, source) {
   return card(t("The first ticket, as the model will see it"), null,
     messages
       ? [h(`div.quote.${source.isCurrent ? "" : "outdated"}`, prose(ticket)),
-        h("details", h("summary", t("The whole prompt")), messages.map(({ content }) => h("div.quote.text", content)))]
+        folded("whole", t("The whole prompt"), messages.map(({ content }) => h("div.quote.text", content)))]
       : empty(source.isCurrent ? t("There is no text to send.") : t("Reading the file…")));
 }
 
+const budget = () => (param("budget") ? readDollars(param("budget")) : null);
+const formNow = () => JSON.stringify([param("upload"), maker().path, options(), param("budget")]);
+
 function startCard(preview, source, problem) {
   const isReady = source.isCurrent && !preview.isPartial;
-  const estimate = isReady && !problem && preview.estimate;
-  const budget = param("budget") ? readDollars(param("budget")) : null;
-  const mayStart = Boolean(estimate) && !Number.isNaN(budget) && !start.isRunning && (estimate.calls > 0 || estimate.cached > 0 || preview.known > 0)
-    && (!preview.needs_change || Boolean(param("change")));
+  const { estimate } = preview;
+  const hasWork = estimate?.calls > 0 || estimate?.cached > 0 || preview.known > 0 || (preview.read === 0 && estimate?.tickets > 0);
+  const obstacle = mistakeInChoices() || problem || (isReady && !hasWork && t("There is no text to send."));
+  const isBarred = Boolean(obstacle) || Number.isNaN(budget()) || (isReady && preview.needs_change && !param("change"));
+  const isMine = start.form === formNow();
+  // A press just after a change waits for the estimate, which may yet bar it.
+  if (start.isWanted && (isReady || isBarred || !isMine)) {
+    start.isWanted = false;
+    if (isMine && !isBarred) begin();
+  }
+  const isStarting = start.isWanted || start.isRunning;
+  const isOff = isBarred || isStarting || !(isReady || source.earlier);
+  const mayPause = isReady && !obstacle && budget() && estimate.cost_usd > budget();
   return card(t("Estimate"), null,
-    h("div", { "aria-live": "polite" }, estimate ? figures(estimate, preview) : problem ? h("p.bad", problem) : empty(t("Reading the file…"))),
-    estimate && maker().consent?.(preview),
-    budgetField(Number.isNaN(budget) ? t("Write an amount in dollars, such as 5 or $12.50.")
-      : budget && estimate?.cost_usd > budget && t("With this budget it would pause at about {share}.", { share: percent(budget / estimate.cost_usd) })),
-    h("div", { role: "alert" }, start.upload === param("upload") && start.problem && notice("bad", start.problem)),
-    h("button.primary.wide", { onclick: () => mayStart && begin(budget), "aria-disabled": !mayStart },
-      start.isRunning ? t("Starting…") : maker().start),
+    h("div", { "aria-live": "polite" },
+      obstacle ? h("p.bad", obstacle) : isReady ? figures(estimate, preview) : empty(t("Reading the file…"))),
+    isReady && !obstacle && maker().consent?.(preview),
+    budgetField(Number.isNaN(budget()) ? t("Write an amount in dollars, such as 5 or $12.50.")
+      : mayPause && t("With this budget it would pause at about {share}.", { share: percent(budget() / estimate.cost_usd) })),
+    h("div", { role: "alert" }, isMine && start.problem && notice("bad", start.problem)),
+    h("button.primary.wide", { onclick: want, "aria-disabled": isOff }, isStarting ? t("Starting…") : maker().start),
     start.isRunning && h("p.muted", t("The tickets are being handed to the workers. A large file takes a few minutes.")));
+
+  // The same form has the same key, so pressing again after a lost reply starts nothing twice.
+  function want() {
+    endTyping();
+    if (start.isRunning || !(isReady || source.earlier)) return;
+    const form = formNow();
+    start = { form, key: start.form === form ? start.key : crypto.getRandomValues(new Uint32Array(4)).join("-"), isWanted: true };
+    redraw();
+  }
 }
 
 function figures(estimate, { providers, period, known = 0 }) {
-  const { cost_usd: cost, model } = estimate;
+  const { cost_usd: cost, calls, model } = estimate;
   const about = (what) => t("about {what}", { what });
+  const isFree = estimate.is_local || (calls === 0 && !estimate.embedding_tokens);
   return [
     h("div.large", facts(
       [t("Tickets"), number(estimate.tickets + known)],
-      [t("Cost"), estimate.is_local ? t("Free") : cost === null ? t("Unknown") : about(dollars(cost))],
-      [t("Time"), about(duration(Math.max(estimate.seconds, 1)))])),
+      [t("Cost"), isFree ? t("Free") : cost === null ? t("Unknown") : about(dollars(cost < 0.1 ? Number(cost.toPrecision(1)) : cost))],
+      [t("Time"), calls > 0 && about(duration(Math.max(estimate.seconds, 1)))])),
     facts(
       [t("Period"), period && days(period.start, period.end)],
       [t("Counted before"), known > 0 && number(known)],
+      [t("Reused, at no cost"), estimate.cached > 0 && number(estimate.cached)],
       [t("Repeats"), estimate.repeated > 0 && number(estimate.repeated)],
       [t("Without text"), estimate.empty > 0 && number(estimate.empty)],
       [t("Unreadable"), estimate.unreadable > 0 && number(estimate.unreadable)]),
-    providers.length > 0
-      ? h("p.muted", t("The text goes to {model} at {provider}.", { model, provider: providers.join(", ") }))
-      : notice("warn", t("No worker that can run this is alive. It starts by itself once one is.")),
+    providers.length === 0 ? notice("warn", t("No worker that can run this is alive. It starts by itself once one is."))
+      : calls > 0 && h("p.muted", t("The text goes to {model} at {provider}.", { model, provider: providers.join(", ") })),
   ];
 }
 
-async function begin(budget) {
-  const [upload, values, path] = [param("upload"), { ...options(), budget }, maker().path];
-  // The same form has the same key, so pressing again after a lost reply starts nothing twice.
-  const form = JSON.stringify([upload, path, values]);
-  const key = start.form === form ? start.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
-  start = { upload, form, key, isRunning: true };
-  redraw();
+async function begin() {
+  const [mine, upload] = [start, param("upload")];
+  mine.isRunning = true;
   try {
-    const { id } = await postWithFile(path, values, { key });
+    const { id } = await postWithFile(maker().path, { ...options(), budget: budget() }, { key: mine.key });
     if (sentFiles.has(upload)) sentFiles.set(id, sentFiles.get(upload));
-    if (param("upload") === upload) {
-      change({ upload: null, file: null, size: null }, { replace: true });
-      location.hash = link("batches", id);
-    }
+    forgetForm(upload);
+    // The form's place in the history goes to the batch, so that Back leads to no used-up form.
+    if (param("upload") === upload) location.replace(link("batches", id));
+    else say(t("It has started."));
   } catch (error) {
-    start.problem = explainRefusal(error);
+    mine.problem = explainRefusal(error);
+    if (param("upload") !== upload) say(mine.problem);
   }
-  start.isRunning = false;
+  mine.isRunning = false;
   redraw();
 }

@@ -4,7 +4,7 @@ import { change, param, params } from "../address.js";
 import { h } from "../dom.js";
 import { field, tick } from "../forms.js";
 import { controls } from "../messages.js";
-import { badge, card, empty, select, typed } from "../parts.js";
+import { badge, card, empty, folded, select, typed } from "../parts.js";
 import { language, t } from "../words.js";
 
 const LANGUAGES = {
@@ -27,33 +27,39 @@ const chosen = (name) => (param(name) ? params(name) : inherited[name] ?? []).fi
 const choose = (name, texts) => ({ [name]: String(texts) === String(inherited[name] ?? "") ? null : String(texts) ? texts : BLANK });
 
 export function choice(label, name, options, ...clears) {
-  const usual = String(inherited[name] ?? "");
-  const isListed = options.some((option) => option?.[0] === usual);
-  return field(label, select(label, String(chosen(name)), [...options, !isListed && [usual, inherited[name].join(", ")]],
+  // Whatever applies is on show, even if the options lack it.
+  const unlisted = [inherited[name] ?? [], chosen(name)].filter((texts) => texts.length && !options.some((option) => option?.[0] === String(texts)));
+  return field(label, select(label, String(chosen(name)), [...options, ...new Map(unlisted.map((texts) => [String(texts), texts.join(", ")]))],
     (value) => set(Object.assign(choose(name, [value]), ...clears.map((other) => choose(other, []))))));
 }
 
 export const automatic = (column) => (column ? t("{column} (found)", { column }) : t("Automatic"));
-const folded = (label, ...names) => h("summary", label, " ", names.some((name) => chosen(name).length) && badge("busy", t("In use")));
+const inUse = (label, ...names) => [label, " ", names.some((name) => chosen(name).length) && badge("busy", t("In use"))];
 
 const toggle = (label, hint, name) => tick(label, hint, String(chosen(name)) === "true",
   ({ target }) => set({ [name]: target.checked !== Boolean(inherited[name]) && String(target.checked) }));
 
+export const hasNoText = () => param("text_column") === BLANK;
+
 export function columnsCard(columns) {
   const names = controls();
   const each = columns.map(({ name }) => [name, name]);
-  const texts = chosen("text_column").length ? chosen("text_column") : columns.filter((c) => c.is_text).map((c) => c.name);
-  const flip = (name) => set(choose("text_column", texts.includes(name) ? texts.filter((one) => one !== name) : [...texts, name]));
+  const texts = chosen("text_column").length || hasNoText() ? chosen("text_column") : columns.filter((c) => c.is_text).map((c) => c.name);
+  const absent = texts.filter((text) => !columns.some(({ name }) => name === text)).map((name) => ({ name, example: t("Not in this file") }));
+  function flip(name) {
+    const now = texts.includes(name) ? texts.filter((one) => one !== name) : [...texts, name];
+    set(now.length ? choose("text_column", now) : { text_column: BLANK });
+  }
   const id = columns.find((column) => column.is_id)?.name;
   return card(t("Columns"), null,
     columns.length ? [
       h("fieldset", h("legend", names["text-column"]),
-        h("div.columns", columns.map(({ name, example }) => tick(name, example, texts.includes(name), () => flip(name))))),
+        h("div.columns", [...columns, ...absent].map(({ name, example }) => tick(name, example, texts.includes(name), () => flip(name))))),
       h("div.fields",
         choice(names["id-column"], "id_column", [["", automatic(!chosen("id_column").length && id)], ...each], "group_by"),
         choice(names["group-by"], "group_by", [["", t("Each row is a ticket")], ...each], "reply_column", "id_column")),
     ] : empty(t("No columns to choose from.")),
-    h("details", folded(t("More ways to read it"), "reply_column", "encoding", "include_notes"),
+    folded("reading", inUse(t("More ways to read it"), "reply_column", "encoding", "include_notes"),
       h("div.fields",
         choice(names["reply-column"], "reply_column",
           [["", t("Don't join")], ...each, /\.(eml|mbox|zip)/.test(param("file")) && ["in-reply-to", "in-reply-to"]], "group_by"),
@@ -74,7 +80,7 @@ export function outputCard(preview, makers, maker) {
       choice(t("Fields"), "fields", [["", t("None")], ["triage", t("Sentiment, urgency, resolved")], ["own", t("My own…")]])),
     param("fields") === "own" && ownFields(),
     toggle(t("Mask personal data"), t("Emails, phone, card and resident numbers never reach the model."), "redact"),
-    h("details", folded(t("Your own instructions"), "prompt"),
+    folded("prompt", inUse(t("Your own instructions"), "prompt"),
       h("textarea", { rows: 3, value: String(chosen("prompt")), "aria-label": t("Your own instructions"), ...typed((text) => set(choose("prompt", [text]))) })));
 }
 
@@ -88,11 +94,26 @@ function fieldRows() {
 }
 
 const listed = (choices) => choices.split(/[,，、]/).map((one) => one.trim()).filter(Boolean);
-const isWhole = ({ name, type, choices }) => name.trim() && (type !== "choice" || listed(choices).length > 0);
+const isBlank = ({ name, type, choices }) => !name.trim() && (type !== "choice" || !choices.trim());
+const hasTwins = (texts) => new Set(texts.map((text) => text.trim().normalize("NFKC").toLowerCase())).size < texts.length;
+
+function mistakeIn(row, place, rows) {
+  const choices = listed(row.choices);
+  if (isBlank(row)) return null;
+  if (!row.name.trim()) return t("Give this field a name.");
+  if (rows.slice(0, place).some(({ name }) => hasTwins([name, row.name]))) return t("Another field has this name.");
+  if (row.type !== "choice") return null;
+  return choices.length < 2 ? t("Give two choices or more, with commas between.") : hasTwins(choices) && t("One of the choices is there twice.");
+}
+
+export function mistakeInChoices() {
+  if (hasNoText()) return t("Tick at least one column of text.");
+  return param("fields") === "own" && fieldRows().some(mistakeIn) && t("One of your fields needs correcting.");
+}
 
 export function chosenFields() {
   if (param("fields") !== "own") return param("fields") === BLANK ? "{}" : param("fields");
-  const defined = fieldRows().filter(isWhole).map(({ name, type, choices }) =>
+  const defined = fieldRows().filter((row, place, rows) => !isBlank(row) && !mistakeIn(row, place, rows)).map(({ name, type, choices }) =>
     [name.trim(), type === "choice" ? listed(choices) : { type: [type, "null"] }]);
   return defined.length > 0 && JSON.stringify(Object.fromEntries(defined));
 }
@@ -105,15 +126,15 @@ function ownFields() {
     rows.map((row, place) => {
       const edit = (changes) => save(fieldRows().with(place, { ...fieldRows()[place], ...changes }));
       const input = (name, label) => h(`input.${name}`, {
-        value: row[name], placeholder: label, "aria-label": label, ...typed((text) => edit({ [name]: text })),
+        value: row[name], placeholder: label, "aria-label": label, maxlength: name === "name" && 64, ...typed((text) => edit({ [name]: text })),
       });
       return h("div",
         input("name", t("Field name")),
         select(t("Type"), row.type, types, (type) => edit({ type })),
-        h("button", { onclick: () => save(rows.toSpliced(place, 1)) }, t("Remove")),
-        row.type === "choice" && input("choices", t("Choices, with commas between")));
+        h("button", { onclick: () => save(fieldRows().toSpliced(place, 1)) }, t("Remove")),
+        row.type === "choice" && input("choices", t("Choices, with commas between")),
+        h("p.bad", { role: "status" }, mistakeIn(row, place, rows)));
     }),
-    h("small", t("A field counts once it has a name and its choices.")),
     rows.length < MOST_FIELDS && h("button.link", { onclick: () => save([...fieldRows(), { type: "choice", choices: "", name: "" }]) }, t("Add a field")));
 }
 

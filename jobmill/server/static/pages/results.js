@@ -34,9 +34,9 @@ export function resultsCard(batch) {
     ],
     h("p.muted.count", { role: "status" }, matches && count(found, batch)),
     matches?.error && loaded(matches, () => null),
-    index.length > 0 && loaded(useResults(batch, index), (results) => [
+    index.length > 0 && loaded(useResults(batch, index), ({ results, isPartial }) => [
       results.length > 0 && resultTable(results, batch),
-      results.length < index.length && batch.state !== "finished"
+      !isPartial && results.length < index.length && batch.state !== "finished"
         && empty(t("One job on this page hasn't ended yet.|{n} jobs on this page haven't ended yet.", { n: index.length - results.length })),
     ]),
     !isEarly && pager(page));
@@ -47,15 +47,18 @@ const version = (batch) => `${batch.position} ${ended(batch)}`;
 // Large results take several replies.
 function useResults(batch, index) {
   const path = `batches/${batch.id}/results`;
-  return use(path, index, async ({ signal }) => {
+  const source = use(path, index, async ({ signal }) => {
     const results = [];
     for (let cursor = 0; cursor !== null;) {
       const page = await get(path, { index, cursor }, { signal });
       results.push(...page.results);
       cursor = page.next_cursor;
     }
-    return results;
+    return { results };
   }, version(batch));
+  // As matches come in, the rows that are still among them stay.
+  const kept = index.map((one) => source.earlier?.results.find((result) => result.job_id === `${batch.id}.${one}`)).filter(Boolean);
+  return source.isCurrent || source.error || !kept.length ? source : { data: { results: kept, isPartial: true } };
 }
 
 // Those whose id is the search itself come first.

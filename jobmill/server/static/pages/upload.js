@@ -1,6 +1,7 @@
 // Sending a file to the server, which keeps it only until it is submitted.
 
-import { change, go, here, param } from "../address.js";
+import { say } from "../actions.js";
+import { change, go, here, link, param } from "../address.js";
 import { formOf, post, remove, session, upload } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { explainRefusal } from "../messages.js";
@@ -8,21 +9,33 @@ import { bar, notice } from "../parts.js";
 import { bytes, t } from "../words.js";
 
 const MOST_FILES = 100;
-const COLUMN_OPTIONS = ["id_column", "text_column", "group_by", "reply_column", "encoding", "date_column", "by"];
+// What was chosen for one file means nothing for the next.
+const OF_ONE_FILE = /^(upload|file|size|\w+_column|group_by|by|encoding|date_order|change)$/;
 
 // By the id of an upload or a batch, the files that this tab sent for it.
 export const sentFiles = new Map();
 
 let sending = null;
 
+// The form of the file that is uploaded and not yet started, as its address had it last.
+const unstarted = () => new URLSearchParams(sessionStorage.getItem("unstarted") ?? "");
+export const rememberForm = () => sessionStorage.setItem("unstarted", here().query);
+export const forgetForm = (id) => unstarted().get("upload") === id && sessionStorage.removeItem("unstarted");
+
+function discard(id) {
+  remove(`uploads/${encodeURIComponent(id)}`).catch(() => {});
+  sentFiles.delete(id);
+  forgetForm(id);
+  redraw();
+}
+
+// `choices` are what the form starts with, unless it is open already.
 export async function takeFiles(files, choices = {}) {
   sending?.stop.abort();
   if (here().section !== "new") go("new", null, choices);
-  if (param("upload")) {
-    remove(`uploads/${encodeURIComponent(param("upload"))}`).catch(() => {});
-    change(Object.fromEntries(["upload", "file", "change", ...COLUMN_OPTIONS].map((option) => [option, null])), { replace: true });
-  }
-  redraw();
+  new Set([param("upload"), unstarted().get("upload")]).forEach((id) => id && discard(id));
+  change(Object.fromEntries([...here().query.keys()].filter((name) => OF_ONE_FILE.test(name)).map((name) => [name, null])), { replace: true });
+  const { query } = here();
   const size = files.reduce((sum, file) => sum + file.size, 0);
   const name = files.map((file) => file.name).join(", ").slice(0, 200);
   const mine = (sending = { name, share: 0, stop: new AbortController() });
@@ -34,15 +47,22 @@ export async function takeFiles(files, choices = {}) {
   } else {
     try {
       const kept = await upload(files, mine.stop.signal, (share) => ((mine.share = share), redraw()));
+      const described = { upload: kept.id, file: kept.name, size: kept.size };
       sentFiles.set(kept.id, files);
       sending = null;
-      if (here().section === "new") change({ upload: kept.id, file: kept.name, size: kept.size }, { replace: true });
+      sessionStorage.setItem("unstarted", `${query}&${new URLSearchParams(described)}`);
+      if (here().section === "new") change(described, { replace: true });
+      else say(t("{name} is uploaded. Choose “Upload” to go on with it.", { name }));
     } catch (error) {
       mine.problem = explainRefusal(error);
+      if (here().section !== "new" && !mine.stop.signal.aborted) say(`${name}: ${mine.problem}`);
     }
   }
   redraw();
 }
+
+addEventListener("popstate", () => sending?.problem && here().section !== "new" && (sending = null));
+addEventListener("beforeunload", (event) => void (sending && !sending.problem && event.preventDefault()));
 
 // If the server has lost the upload, or another server answers, the file itself goes along.
 export async function postWithFile(path, values, options) {
@@ -72,11 +92,17 @@ export function dropZone(style = "") {
       h("div", h("strong", t("Uploading {name}…", sending)), bar([["busy", sending.share]], meaning)),
       h("button", { onclick: stop }, t("Stop")));
   }
+  const left = unstarted();
   return [
-    sending && here().section === "new" && h("div", { role: "alert" }, notice("bad", sending.problem)),
+    sending && h("div", { role: "alert" }, notice("bad", sending.problem)),
+    left.has("upload") && notice("busy", h("div.toolbar",
+      h("span", t("{name} is uploaded, and hasn't been started.", { name: left.get("file") })),
+      h("div.tools",
+        h("button", { onclick: () => discard(left.get("upload")) }, t("Discard")),
+        h("a.button.primary", { href: `${link("new")}?${left}` }, t("Continue"))))),
     h(`div.drop.${style}`,
       h("div",
-        h("strong", t("Drop a ticket export here")),
+        h("strong", matchMedia("(pointer: coarse)").matches ? t("Upload a ticket export") : t("Drop a ticket export here")),
         h("p.muted", t("CSV, Excel, JSON, mail, Parquet or a zip of those, up to {limit}. You see the cost before anything starts.",
           { limit: bytes(session.caller.max_upload_bytes) }))),
       filePicker(t("Choose a file"), takeFiles, "primary")),

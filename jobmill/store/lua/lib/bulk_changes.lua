@@ -20,7 +20,10 @@ end
 -- Jobs that fail again join the list's far end, past the `retry_left` that this retry owns.
 local function retry_step(batch)
   local indexes = redis.call('LPOP', '$FAILED' .. batch.id, math.min(batch.retry_left, BULK_STEP))
-  for _, index in ipairs(indexes) do hand_back(batch, index, 0) end
+  for _, index in ipairs(indexes) do
+    hand_back(batch, index, 0)
+    if not batch.single then redis.call('HINCRBY', '$RETRIES' .. batch.id, index, 1) end
+  end
   redis.call('HDEL', '$RESULTS' .. batch.id, unpack(indexes))
   count(batch, 'failed', -#indexes)
   set(batch, 'retry_left', batch.retry_left - #indexes)
@@ -42,6 +45,7 @@ end
 
 local function begin_cancel(batch)
   if batch.state == 'finished' or batch.state == 'cancelling' then return end
+  end_rest(batch)
   set(batch, 'state', 'cancelling')
   set(batch, 'sealed', 1)
   set(batch, 'was_cancelled', 1)

@@ -55,7 +55,17 @@ local function wake_waiters(batch)
   end
 end
 
+-- Call as a batch may leave a pause, or its finish for a retry. That time wasn't spent running.
+local function end_rest(batch)
+  local field = batch.state == 'paused' and 'paused_at' or batch.state == 'finished' and 'finished_at'
+  local since = field and redis.call('HGET', batch.key, field)
+  if not since then return end
+  redis.call('HINCRBY', batch.key, 'idle_ms', math.max(now - since, 0))
+  set(batch, field, false)
+end
+
 local function finish(batch)
+  end_rest(batch)
   set(batch, 'state', 'finished')
   set(batch, 'finished_at', now)
   redis.call('HDEL', batch.key, 'pause_code', 'pause_message')
@@ -70,6 +80,9 @@ local function finish(batch)
   if not batch.single then redis.call('UNLINK', '$COMPUTING' .. batch.id) end
   if batch.root and batch.failed == 0 then redis.call('SREM', '$SUBMITTED' .. batch.root, batch.id) end
   if batch.session then release_next_turn(batch) end
+  if batch.session and batch.failed > 0 then
+    redis.call('ZADD', '$FAILED_TURNS' .. batch.session, batch.created_at, batch.id)
+  end
   if batch.provider_batch then forget_poller(batch) end
   wake_waiters(batch)
 end
@@ -93,7 +106,7 @@ end
 local function pause(batch, code, message)
   if batch.state ~= 'running' then return end
   set(batch, 'state', 'paused')
-  redis.call('HSET', batch.key, 'pause_code', code, 'pause_message', message)
+  redis.call('HSET', batch.key, 'pause_code', code, 'pause_message', message, 'paused_at', now)
   if code == 'budget_reached' and batch.root and budget_left(batch) then
     redis.call('SADD', '$OUT_OF_BUDGET' .. batch.root, batch.id)
   end
@@ -102,6 +115,7 @@ local function pause(batch, code, message)
 end
 
 local function unpause(batch)
+  end_rest(batch)
   set(batch, 'state', 'running')
   redis.call('HDEL', batch.key, 'pause_code', 'pause_message')
   redis.call('DEL', '$SETTLED' .. batch.id)

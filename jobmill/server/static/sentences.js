@@ -1,0 +1,98 @@
+// The sentences that the server's messages are made of, and the page's own words for each.
+
+import { KEEP } from "./messages.js";
+import { t as translated } from "./words.js";
+
+// Each is [pattern, words], in which a, b and c are the pattern's groups.
+export const sentences = () => [...reworded(translated), ...verbatim(itself)];
+
+const itself = (english) => [
+  new RegExp(english.replace(/\{[abc]\}|\W/g, (part) => (part.length > 1 ? "(.+?)" : `\\${part}`)) + "(?= |$)"),
+  translated(english, KEEP),
+];
+
+// Those that speak of a terminal. Those that get no words say what the controls show anyway.
+const reworded = (t) => [
+  [/(?:id from ".*"|no id column), text from .*\.$/, ""],
+  [/^The provider (?:rejected the request|failed) \((HTTP .*)\)\.$/, "{a}"],
+  [/^Dates from ".*"\.$/, ""],
+  [/^The series (?:is made with|has [\d,]+ of the tickets already)/, ""],
+  [/read as (\S+)\. If that is wrong, pass --encoding\./, t("It was read as {a}. If the text looks wrong, choose another encoding.", KEEP)],
+  [/passed over as a title above the table\./, t("This was taken for a title, and left out.")],
+  [/passed over as a footer under the table\./, t("This was taken for a footer, and left out.")],
+  [/passed over, as it is no table, JSON or text file\./, t("This was left out, as it holds no tickets.")],
+  [/a stray quote was read as text\. Check this row\./, t("A stray quote was read as text. Check this row.")],
+  [/no id, so it gets a number\./, t("It has no id, so it gets a number.")],
+  [/Private notes left out: ([\d,]+)\. Pass --include-notes to send them\./, t("Private notes that are left out: {a}.", KEEP)],
+  [/private notes in (.*) are left out\. Pass --include-notes to send them\./, t("The private notes in {a} are left out.", KEEP)],
+  [/the text in (.*) is not sent\. To send it, .*/, t("The text in {a} isn't summarized. Tick it if it should be.", KEEP)],
+  [/The id (".*") is at .* Each row gets its own result\. If a row is one message, pass --group-by .*/, t("The id {a} is on several rows, and each gets its own summary. If a row is one message, join the rows.", KEEP)],
+  [/(".*") shows that rows reply to one another, .*/, t("{a} shows that rows reply to one another. Each is read as a ticket unless you join them.", KEEP)],
+  [/each ticket's rows are read in the order of (.*)\./, t("Each ticket's rows are read in the order of {a}.", KEEP)],
+  [/this export has only subjects, .*/, t("This export has only subjects. Export the tickets' text too. In Zendesk, only the JSON export has it.")],
+  [/a comment or field has an error, .*/, t("A comment can't be read, so the summary will lack it.")],
+  [/^.* (?:has no column that holds a ticket's text|can't tell which of .* hold the ticket's text)\..*/, t("It isn't clear which columns hold the tickets' text. Tick them below.")],
+  [/^(.*) is empty: it has no rows of data\..*/, t("{a} has no rows. Check the export.", KEEP)],
+  [/it holds bytes that aren't ([\w-]+)\. Name the file's encoding .*/, t("This isn't valid {a}. Choose the file's encoding under “More ways to read it”.", KEEP)],
+  [/^(.*) is (?:not a text file|XML or a web page, not a table)\..*/, t("{a} isn't a kind of file that can be read. Export it as CSV, Excel or JSON.", KEEP)],
+  [/^(.*) is damaged, cut short or locked with a password .*/, t("{a} is damaged, cut short or locked with a password. Export it again.", KEEP)],
+  [/^No date column, so the input is one period\..*/, t("No dates were found, so all tickets count as one period.")],
+  [/^Can't tell which of .* says when a ticket was opened\..*/, t("It isn't clear which column says when a ticket was opened. Choose it as the date.")],
+  [/^The dates are ambiguous: ("[^"]*") .*/, t("It isn't clear which part of {a} is the month. Choose the order of dates.", KEEP)],
+  [/Pass --date-order day-first or --date-order month-first\./, t("Choose the order of dates.")],
+  [/^A budget needs a price, .*/, t("A budget needs the model's price, which isn't known. Leave the budget empty.")],
+  [/Give the files that the batch was read from, .*/, t("Choose the file that this batch was made from, unchanged.")],
+  [/^(.*) has no column (".*?")\. Give --[\w-]+ one of .*/, t("{a} has no column {b}. Choose another below.", KEEP)],
+  [/^There is no column (".*?") for --[\w-]+\. The columns are.*/, t("There is no column {a}. Choose another below.", KEEP)],
+  [/^(.*) holds no CSV, TSV, Excel, JSON or text file\..*/, t("{a} holds no file that can be read.", KEEP)],
+  [/it has (\d+) cells? where the header has (\d+)\./, t("The header has {b} cells, and this row has {a}.", KEEP)],
+  [/this mail is a reply\. .*/, t("This mail is a reply. To join mails into conversations, choose in-reply-to under “More ways to read it”.")],
+  [/^The failed jobs of .* can't be retried, .*/, t("These jobs can't be retried, as their inputs are no longer kept. Submit them again.")],
+  [/^Batch .* is being cancelled\. .*/, t("It is being cancelled. Retry it once that has finished.")],
+  [/^The session of turn .* has been deleted, .*/, t("Its session has been deleted, so it can't be retried.")],
+  [/^An admin has paused .*/, t("An admin has paused it, so only an admin can resume it.")],
+  [/^An erasure is under way, .*/, t("An erasure is under way. A worker will finish it.")],
+  [/^\.\.\. and ([\d,]+) more .*/, t("There are {a} more warnings like these.", KEEP)],
+];
+
+// Those that are good as they are, and only have to be translated.
+const verbatim = (t) => [
+  t("{a} can't be read as a date."),
+  t("{a} and {b} have day and month in different orders."),
+  t("Export the dates as 2026-03-02 09:05."),
+  t("this is not valid JSON ({a}). JSON has no NaN, and no comma after a last item. Correct it, or export it again."),
+  t("it is not valid JSON ({a}). Correct it."),
+  t("the JSON ends too early. It may be cut short: export it again."),
+  t("it is no JSON object. Write it as {...}."),
+  t("the key {a} appears twice."),
+  t("the file ends inside a quoted cell. It may be cut short: export it again."),
+  t("read as one row, though they look like several. If they are, remove the stray quotes."),
+  t("Put quotes around any cell that holds the separator."),
+  t("The rest were read as empty. If a cell has line breaks, quote it."),
+  t("no header, so every row is data."),
+  t("passed over a repeated header."),
+  t("passed over, as it has no rows of data."),
+  t("passed over, as {a}. To read it, save it as a file of its own."),
+  t("cells beyond the header were not read."),
+  t("{a} is no workbook, or is damaged or locked with a password. Save it as CSV, or as .xlsx without a password."),
+  t("{a} has more than {b} columns. Export fewer fields."),
+  t("it is longer than {a} characters. Shorten or remove it."),
+  t("the ticket is longer than {a} characters. Split it, or shorten it."),
+  t("skipped, as it has no {a}."),
+  t("a spreadsheet has rounded the id to {a}. Use the export as it was downloaded."),
+  t("this ticket's times are missing or ambiguous, so its messages aren't sorted by time. Write times as 2026-03-02 09:05."),
+  t("Messages that are replied to, but aren't in the input: {a}, such as {b}. Their conversations are read without them."),
+  t("the email is damaged, or isn't in the encoding that it declares."),
+  t("The ticket has no text."),
+  t("The model refused to answer."),
+  t("The model refused to summarize this text."),
+  t("The model's reply was cut off at the output limit."),
+  t("The model's reply was empty."),
+  t("The model's reply is broken or unfinished JSON."),
+  t("The model's reply is JSON, but not a summary."),
+  t("The model's reply holds no summary."),
+  t("The model wrote {a} lines, and the limit is {b}."),
+  t("Gave up after {a} attempts."),
+  t("The handler raised {a}. The worker's log says where."),
+  t("The session was deleted before this turn ended."),
+];
