@@ -15,6 +15,7 @@ from jobmill.files.notices import Notices, quoted
 from jobmill.files.record import Number, Origin, Record, Typed
 from jobmill.files.sources import Source, damaged
 from jobmill.files.workbooks import cell_text
+from jobmill.schemas.kinds import how_to_install
 
 _ROWS_AT_ONCE = 256
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
@@ -22,7 +23,7 @@ _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 
 def require_pyarrow(name: str) -> None:
     if not find_spec("pyarrow"):
-        raise InputError(f"{name} is Parquet, which needs: pip install 'jobmill[parquet]'")
+        raise InputError(f"{name} is Parquet. {how_to_install('parquet')}")
 
 
 def parquet_records(source: Source, notices: Notices) -> Iterator[Record]:

@@ -6,7 +6,7 @@ import pytest
 from babel.dates import format_date, format_time
 
 from jobmill.errors import InputError
-from jobmill.files.dates import DateColumn, Days
+from jobmill.files.date_column import DateColumn, Days
 
 MISREAD = Path(__file__).parent / "misread"
 EXPECTED = json.loads((MISREAD / "expected-dates.json").read_text())

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from jobmill.errors import InputError
-from jobmill.files.dates import cell, column_named
+from jobmill.files.date_column import cell, column_named
 from jobmill.files.notices import quoted
 from jobmill.files.record import header_key
 from jobmill.files.vocabulary import VALUES, with_role

@@ -17,7 +17,8 @@ from typing import Any, Self
 import orjson
 
 from jobmill.errors import InputError
-from jobmill.files.dates import SAMPLE_ROWS, DateColumn, DateOrder, Days, cell, column_named, today
+from jobmill.files.date_column import SAMPLE_ROWS, DateColumn, Days, cell, column_named
+from jobmill.files.dates import DateOrder, today
 from jobmill.files.notices import quoted
 from jobmill.files.tickets import TicketRow
 from jobmill.handlers.inputs import cache_digest, options_digest
