@@ -30,6 +30,7 @@ class Block:
 
 def blocks_in(page):
     text = page.read_text(encoding="utf-8")
+    assert not re.search("```|~~~", _BLOCK.sub("", text)), f"{page.name} has a stray fence."
     return [
         Block(
             f"{page.name}:{text.count(chr(10), 0, found.start('language')) + 1}",

@@ -21,9 +21,9 @@ from jobmill.cli import main
 from jobmill.settings import Settings
 from tests.docs.pages import ROOT
 
-OTHER_PROGRAMS = {
+PROGRAMS = {
     *("cat", "celery", "cp", "curl", "docker", "kubectl", "make", "openssl", "pip", "pytest"),
-    *("head", "python", "python3", "redis-cli", "redis-server"),
+    *("head", "jobmill", "python", "python3", "redis-cli", "redis-server"),
 }
 # With no PATH, bash finds no program. It then only says what it would have started.
 _TRACING = r"""
@@ -51,12 +51,11 @@ def check_variables(text):
 
 
 def check_command(program, *words):
+    assert program in PROGRAMS, f"Nothing checks the program {program}."
+    line = " ".join(words)
     if program == "jobmill":
         _parse(main, words)
-        return
-    assert program in OTHER_PROGRAMS, f"Nothing checks the program {program}."
-    line = " ".join(words)
-    if program == "make":
+    elif program == "make":
         for target in (word for word in words if "=" not in word):
             assert f"\n{target}:" in (ROOT / "Makefile").read_text(), target
     elif program == "pip":
@@ -83,6 +82,13 @@ def _parse(command, words, parent=None):
         _parse(main, [options["command"], *options["words"]])
     else:
         assert not rest, rest
+
+
+def flags_of(command=main):
+    context = click.Context(command)
+    names = command.list_commands(context) if isinstance(command, click.Group) else []
+    own = {flag for it in command.get_params(context) for flag in it.opts + it.secondary_opts}
+    return own.union(*(flags_of(command.get_command(context, name)) for name in names))
 
 
 def check_python(source):

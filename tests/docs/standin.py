@@ -1,11 +1,12 @@
 """A model that has an answer of the right shape for whatever the manual's examples ask of it."""
 
 import json
-import re
+import zlib
 
 from jobmill.testing import code, final_answer
-from tests.reports.standin import echo, ticket_of
+from tests.reports.standin import PROBLEMS, echo, ticket_of
 
+_PHRASES = [phrase for phrases in PROBLEMS.values() for phrase in phrases]
 _PLAIN = {"string": "Seoul", "integer": 1, "number": 1, "boolean": True, "null": None}
 _ANSWERS = {
     "answer_within_hours": {"team": "exports", "answer_within_hours": 24},
@@ -28,8 +29,8 @@ def reply(call):
         return "Seoul" if "capital" in call.text else "42"
     answer = _instance(schema, schema)
     if ticket := ticket_of(call):
-        text = re.sub(r"\s+", " ", ticket)[:70]
-        own = {"summary": [text], "problem_phrase": text.partition(". Order")[0]}
+        phrase = _PHRASES[zlib.crc32(ticket.encode()) % len(_PHRASES)]  # Few are quick to embed.
+        own = {"summary": [" ".join(ticket.split())[:70]], "problem_phrase": phrase}
         answer |= {name: value for name, value in own.items() if name in answer}
     return json.dumps(answer)
 

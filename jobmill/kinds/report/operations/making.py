@@ -80,19 +80,23 @@ class MakeReport(ReportSettings, SummarizeMany):
     change: bool = False
     """Go ahead although this rewrites the series, or reads its tickets again."""
     period_of: Annotated[date | str | None, Flag("DATE"), Http(str)] = None
-    """Report on the period that holds this day or hour, or `yesterday`. Default: the latest."""
+    """Report on the period that holds this day, an hour such as 2026-03-16T09, or `yesterday`.
+    Default: the latest."""
     notify: Annotated[
         Channels, Flag("CHANNEL|URL", repeats=True, envvar="JOBMILL_NOTIFY_URLS")
     ] = ()
     """Send the report to this channel of the workers', or this Apprise URL, once."""
     only_changes: bool = False
-    """Tell only of a change that has begun, doubled or ended since it was last told."""
+    """Tell only of a change that has begun, doubled or ended since it was last told. The command
+    prints that in place of the report, and nothing if there is none."""
     topic_count: int | None = None
-    """How many topics to begin with."""
+    """How many topics a series' first report is to find, up to 500. Default: the number that
+    separates the tickets best, up to 200."""
     topics: Annotated[
         TopicsSource | None, AsItIs, Flag("FILE", repeats=False), Http(list[str] | dict[str, str])
     ] = None
-    """Your own topics: names, or names with their descriptions."""
+    """Up to 200 topics of your own, in text, YAML or JSON: names, or names with descriptions in the
+    customers' words."""
     redact: bool | None = None  # type: ignore[assignment]
     """Mask emails, phone, card and resident numbers. Default: as the series does, or else not."""
     include_notes: bool | None = None  # type: ignore[assignment]
