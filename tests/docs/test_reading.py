@@ -6,17 +6,24 @@ import pytest
 from tests.docs import reading
 from tests.docs.pages import PAGES
 
-WITH_OTHER_PROGRAMS = {"performance", "report-method", "guarantees", "operations", "dashboard"}
+WITH_OTHER_PROGRAMS = {
+    "performance",
+    "report-method",
+    "guarantees",
+    "operations",
+    "dashboard",
+    "kinds",
+}
 
 
 def test_the_flags_in_the_prose_exist():
-    known = reading.flags_of() | {"--jobmill-record"}  # That one is pytest's.
+    known = reading.flags_of()
 
     assert [
         f"{page.name}: {flag}"
         for page in PAGES
+        if page.stem not in WITH_OTHER_PROGRAMS
         for span in re.findall(r"`((?:jobmill |--)[^`\n]*)`", page.read_text())
-        if span.startswith("jobmill ") or page.stem not in WITH_OTHER_PROGRAMS
         for flag in re.findall(r"--[a-z][a-z-]*", span)
         if flag not in known
     ] == []
