@@ -87,7 +87,8 @@ function patch(element, before, { attributes, children, mount }) {
   const isIdleMenu = element.localName === "select" && element !== document.activeElement;
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
-    if (name.startsWith("on")) element[name] = value ?? null;
+    // A handler that happened to return false would cancel its event, and with it a link.
+    if (name.startsWith("on")) element[name] = value ? (event) => void value(event) : null;
     else if (name === "style") Object.assign(element.style, value); // The policy forbids the attribute.
     else if (name === "checked") element.checked = Boolean(value);
     else if (value === before?.[name] && !(name === "value" && isIdleMenu)) continue; // What is being typed stays.

@@ -1,11 +1,8 @@
 """The ASGI application: the API, health checks, metrics and the dashboard's files."""
 
-import json
-import re
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import version
-from importlib.resources import files
 from pkgutil import iter_modules
 from typing import Any, Literal
 
@@ -13,17 +10,15 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field
-from starlette.exceptions import HTTPException
 
 from jobmill.errors import InputError, UnavailableError
 from jobmill.handlers.plugins import load_plugins
 from jobmill.kinds.catalog import BUILT_IN
-from jobmill.pages import catalog
 from jobmill.producers.backend import Backend
 from jobmill.producers.operation import Operation
 from jobmill.producers.system import GetTotals, ListedOverview
 from jobmill.schemas.callers import Role
-from jobmill.server import events
+from jobmill.server import dashboard, events
 from jobmill.server.adapter import Connected, Route, needing
 from jobmill.server.guard import Guard
 from jobmill.server.metrics import Metrics
@@ -47,43 +42,6 @@ _OPERATIONS = (
     "restoring",
 )
 """Modules of `producers/`. The kinds name their own."""
-
-# Not left to `mimetypes`, whose answers differ between machines.
-_MEDIA_TYPES = {
-    "html": "text/html",
-    "css": "text/css",
-    "js": "text/javascript",
-    "json": "application/json",
-    "svg": "image/svg+xml",
-}
-_FOLDERS = [
-    ("", files(__package__) / "static"),
-    ("", files("jobmill.pages")),
-    ("pages/", files(__package__) / "static" / "pages"),
-    *((f"{name}/", files("jobmill.kinds") / name / "page") for name in BUILT_IN),
-]
-_STATIC = {
-    path + file.name: file.read_bytes()
-    for path, folder in _FOLDERS
-    for file in (folder.iterdir() if folder.is_dir() else ())
-    if file.name.rpartition(".")[2] in _MEDIA_TYPES
-}
-_STATIC["ko.json"] = json.dumps(catalog("ko"), ensure_ascii=False).encode()
-_SCREENS = sorted(name for name in _STATIC if re.search(r"^pages/|/dashboard\.|/view\.css", name))
-_STATIC["pages.css"] += b"".join(_STATIC[name] for name in _SCREENS if name.endswith(".css"))
-_STATIC["all.js"] = (
-    'import { screens } from "./screens.js";\n'
-    + "".join(
-        f'import screen{place} from "./{name}";\nscreens.push(screen{place});\n'
-        for place, name in enumerate(_SCREENS)
-        if b"\nexport default " in _STATIC[name]
-    )
-).encode()
-_STATIC["kinds.js"] = "".join(
-    f'export {{ default as {name} }} from "./{name}/dashboard.js";\n'
-    for name in BUILT_IN
-    if f"{name}/dashboard.js" in _STATIC
-).encode()
 
 _root = APIRouter(tags=["system"])
 # These are of this one server, and no operations.
@@ -135,6 +93,7 @@ def build_app(monitor: Monitor, tokens: list[Token]) -> FastAPI:
         tags=["system"],
     )(get_metrics)
     app.include_router(_root)
+    app.include_router(dashboard.router)
     handle_errors(app)
     app.add_middleware(Guard, tokens=tokens)
     return app
@@ -220,15 +179,3 @@ def check_readiness(monitor: Monitoring) -> dict[str, Any]:
         # Anyone may ask, so the reply doesn't say where Redis is.
         raise UnavailableError("Redis doesn't answer.") from None
     return {"status": "ok"}
-
-
-@_root.get("/", include_in_schema=False)
-def _dashboard() -> Response:
-    return _static_file("index.html")
-
-
-@_root.get("/static/{name:path}", include_in_schema=False)
-def _static_file(name: str) -> Response:
-    if name not in _STATIC:
-        raise HTTPException(404)
-    return Response(_STATIC[name], media_type=_MEDIA_TYPES[name.rpartition(".")[2]])

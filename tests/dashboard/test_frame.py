@@ -489,6 +489,7 @@ def test_the_upload_form_keeps_what_was_chosen_and_nothing_else(page, server, mi
     page.get_by_role("checkbox", name="subject").check()
 
     from_the_menu(page, "Batches")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Batches")
     press(page.get_by_role("link", name="Upload"))
     press(page.get_by_role("link", name="Continue"))
     expect(page.locator(".columns .tick:has(:checked) .name")).to_have_text(["subject"])

@@ -1,5 +1,6 @@
 """Who converts a release's data, and when. `test_stored_data.py` shows that nothing is lost."""
 
+import json
 import threading
 from itertools import count
 
@@ -73,6 +74,16 @@ def test_it_needs_no_free_memory(released):
     released.redis.client.config_set("maxmemory", 1)
 
     assert "finished" in released.invoke("status", released.ids["finished"]).stdout
+
+
+def test_a_session_lists_the_turns_that_had_failed(released):
+    turn, redis = released.ids["approved turn"], released.redis.client
+    record = json.loads(redis.hget(f"jobmill:results:{turn}", "0"))
+    record |= {"status": "failed", "error": {"code": "rejected", "message": "No."}}
+    redis.hset(f"jobmill:results:{turn}", "0", json.dumps(record))
+    redis.hset(f"jobmill:batch:{turn}", mapping={"failed": 1, "succeeded": 0})
+
+    assert f"({turn}, failed, rejected)" in released.invoke("session", "show", "paid").stdout
 
 
 def test_a_session_belongs_to_the_token_that_began_it(released):

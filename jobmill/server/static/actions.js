@@ -2,11 +2,9 @@
 
 import { refresh } from "./data.js";
 import { h, redraw } from "./dom.js";
-import { Mistake, discard, form } from "./forms.js";
+import { discard, form } from "./forms.js";
 import { explainRefusal } from "./messages.js";
 import { t } from "./words.js";
-
-export { Mistake };
 
 const SETTLE_MS = 800;
 const TOAST_MS = 8000;
@@ -63,7 +61,7 @@ export function action(label, run, { style = "", name, id = name ?? label, isOff
   isWatching = true;
   isOff ||= sliding.has(id);
   const onclick = (event) => isOff || event.detail > 1 || act(run);
-  const onkeydown = (event) => void (event.repeat && event.key === "Enter" && event.preventDefault());
+  const onkeydown = (event) => event.repeat && event.key === "Enter" && event.preventDefault();
   return h(`button.${style}`, { onclick, onkeydown, "data-action": id, "aria-label": name, "aria-disabled": isActing || isOff }, label);
 }
 

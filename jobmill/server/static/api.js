@@ -8,17 +8,23 @@ const TIMEOUT_MS = 30_000;
 export const session = { token: sessionStorage.getItem("token"), isRefused: false, caller: null };
 
 export function signIn(token) {
-  Object.assign(session, { token, isRefused: !token, caller: null });
-  if (token) sessionStorage.setItem("token", token);
-  else sessionStorage.removeItem("token");
+  Object.assign(session, { token, isRefused: false, caller: null });
+  sessionStorage.setItem("token", token);
   redraw();
+}
+
+// The page stays where it is until the server has accepted the token.
+export async function tryToken(token) {
+  session.token = token;
+  await get("me");
+  signIn(token);
 }
 
 export const isAdmin = () => session.caller?.role === "admin";
 export const maySubmit = () => isAdmin() || session.caller?.role === "submit";
 export const maySteer = (work) => isAdmin() || (maySubmit() && work.submitted_by === session.caller.name);
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, body) {
     super(body?.error?.message ?? "");
     this.code = body?.error?.code ?? (status === 413 ? "too_large_for_proxy" : "no_answer");

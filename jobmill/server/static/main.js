@@ -3,9 +3,10 @@
 import "./all.js";
 import { dialogAndToast } from "./actions.js";
 import { here, link, restoreScroll } from "./address.js";
-import { maySubmit, session, signIn } from "./api.js";
+import { maySubmit, session, tryToken } from "./api.js";
 import { dropErased, dropUnused, isLoaded, live, staleness } from "./data.js";
 import { h, onRedraw, redraw, show } from "./dom.js";
+import { Mistake, form } from "./forms.js";
 import KOREAN from "./ko.json" with { type: "json" };
 import { explainRefusal } from "./messages.js";
 import { searchForm } from "./pages/search.js";
@@ -99,7 +100,6 @@ function setLanguage(chosen) {
 
 // Loading the page anew leaves nothing of the session in memory.
 function signOut() {
-  signIn(null);
   sessionStorage.clear();
   location.reload();
 }
@@ -111,16 +111,16 @@ function outage({ error, since }) {
 }
 
 function signInPage() {
-  function onsubmit(event) {
-    event.preventDefault();
-    signIn(event.target.elements.token.value.trim());
-  }
-  const input = { name: "token", type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" };
-  return h("form.card.sign-in", { onsubmit },
+  const token = {
+    name: "token", label: t("API token"), type: "password", required: true, pattern: "\\s*[!-~]+\\s*",
+    autocomplete: "current-password", mount: (input) => input.focus(),
+  };
+  const run = (values) => tryToken(values.token).catch((error) => {
+    throw error.code === "unauthorized" ? new Mistake(t("That token was refused."), "token") : error;
+  });
+  return h("div.card.sign-in",
     heading(t("Sign in"), { about: t("Whoever runs jobmill can give you a token. It is kept only in this tab.") }),
-    h("label.field", h("span", t("API token")), h("input", { ...input, mount: (element) => element.focus() })),
-    session.token && h("p.bad", { role: "alert" }, t("That token was refused.")),
-    h("button.primary", t("Sign in")));
+    form("sign in", { fields: [token], submit: t("Sign in"), style: "primary.wide", run }));
 }
 
 // A file can be dropped anywhere. Otherwise a near miss would make the browser leave the page.

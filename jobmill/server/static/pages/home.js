@@ -4,7 +4,7 @@ import { link } from "../address.js";
 import { maySubmit } from "../api.js";
 import { live } from "../data.js";
 import { h } from "../dom.js";
-import { card, folded, heading, loaded } from "../parts.js";
+import { card, empty, folded, heading, loaded } from "../parts.js";
 import { supplied } from "../screens.js";
 import { t } from "../words.js";
 import { batchTable } from "../work.js";
@@ -28,8 +28,8 @@ function homePage() {
         h("ul.needs", needs.slice(MOST_NEEDS).map(need)))),
     supplied("news"),
     maySubmit() && dropZone("slim"),
-    loaded(live("overview"), ({ batches }) => batches.length > 0
-      && card(t("Latest batches"), h("a", { href: link("batches") }, t("All batches")), batchTable(batches.slice(0, LATEST)))),
+    loaded(live("overview"), ({ batches }) => card(t("Latest batches"), batches.length > 0 && h("a", { href: link("batches") }, t("All batches")),
+      batches.length ? batchTable(batches.slice(0, LATEST)) : empty(t("No batch yet.")))),
   ];
 }
 

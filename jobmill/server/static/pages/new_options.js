@@ -16,8 +16,6 @@ const MOST_FIELDS = 20;
 
 export const set = (changes) => change(changes, { replace: true });
 
-export { field, tick };
-
 // What applies where the address says nothing, such as a series' settings. Each is a list of texts.
 let inherited = {};
 export const inherit = (values) => (inherited = values);
