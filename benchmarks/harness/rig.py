@@ -182,12 +182,14 @@ class Rig:
         started, peak = time.monotonic(), 0.0
         with stdout.open("w") as output, stderr.open("w") as errors:
             process = self.mill.start(*command, command=[], stdout=output, stderr=errors)
-        results, deadline = 0, started + 5 * STALL_SECONDS
+        results, worked, deadline = 0, 0.0, started + 5 * STALL_SECONDS
         while process.poll() is None:
             peak = max(peak, _resident_mb(process.pid))
             self._watch_workers()
             if time.monotonic() > deadline:
-                if results == (results := self.results()):
+                # A large report has no result for minutes, while a worker finds its topics.
+                before, worked = worked, self.worker_cpu_seconds()
+                if results == (results := self.results()) and worked - before < STALL_SECONDS / 20:
                     raise RuntimeError(f"{command} stalled.\n{stderr.read_text()[-2000:]}")
                 deadline += STALL_SECONDS
             time.sleep(0.02)
