@@ -35,6 +35,7 @@ def measure(tickets: int = 1_000_000, other: str = "") -> bool:
 
     The provider answers in about 20 ms. One ticket in 50 brings a phrase that has to be embedded.
     With `other`, a checkout's folder or a git revision, it compares CPU time with that instead.
+    That runs on this environment's packages, so 22067d7 needs `pip install webencodings` first.
     """
     if other:
         with checkout(other) as folder:

@@ -27,6 +27,11 @@ def measure(file: str, a_week: int = 0) -> bool:
 
     The provider only echoes each request, and never sees the labels. k-means is told their number.
     With `a_week`, the requests are shuffled and get dates, so many to a week.
+
+    Choose a method on other data than CLINC150, such as DSTC11, HWU64 and BANKING77. On those,
+    none of these gained more than a point of accuracy, alone or beside all-MiniLM-L6-v2:
+    all-mpnet-base-v2, all-MiniLM-L12-v2, e5-small-v2, granite-embedding-30m-english and
+    granite-embedding-small-english-r2. Nor did word features, or a consensus of several groupings.
     """
     requests = list(read_intents(file))
     if a_week:

@@ -23,6 +23,9 @@ UNKNOWN = 0
 NOBODY = 1
 """Of spam and automatic replies."""
 
+NO_COLUMN = "none"
+"""As the name of the customers' column."""
+
 SHORTEST_TEXT = 48
 """In bytes. Many people write "I can't log in"."""
 SKETCH = 8
@@ -102,9 +105,6 @@ class CustomerColumn:
             if not given or any(given):
                 return name
         return None
-
-
-NO_COLUMN = "none"
 
 
 def _customer(value: Any) -> str:

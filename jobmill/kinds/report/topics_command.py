@@ -142,9 +142,8 @@ def _show_check(outcome: topic_jobs.TopicsOutcome) -> None:
         shares = ["unknown", ""]
         if one.precision is not None and one.interval:
             shares = [f"{one.precision:.0%}", "{:.0%} to {:.0%}".format(*one.interval)]
-        wrong = " ".join(one.wrong_ticket_ids[:MOST_WRONG]) + " ..." * bool(
-            one.wrong_ticket_ids[MOST_WRONG:]
-        )
+        ids = one.wrong_ticket_ids
+        wrong = " ".join(ids[:MOST_WRONG]) + " ..." * (len(ids) > MOST_WRONG)
         table.append([one.id, f"{one.count:,}", str(one.judged), *shares, one.name, wrong])
     show_table(table)
     show(outcome.note or "")
