@@ -23,7 +23,7 @@ from jobmill.kinds.report.operations.making import MakeReport, PreviewReport
 from jobmill.kinds.report.operations.reports import ReportRun
 from jobmill.kinds.report.operations.topic_jobs import is_topics_job
 from jobmill.kinds.report.report import TrendReport
-from jobmill.kinds.summarize.command import dry_run_option, show_preview
+from jobmill.kinds.summarize.command import dry_run_option, hosted_instead, show_preview
 from jobmill.producers.backend import Backend
 from jobmill.producers.handles import Batch, raise_if_paused, view_of
 from jobmill.producers.inputs import ColumnSpool, Files
@@ -181,5 +181,7 @@ def _show_estimate(backend: Backend, request: MakeReport, as_json: bool) -> None
     if whole and not as_json:
         cost = f", for about {dollars(whole.cost_usd)}" if whole.cost_usd else ""
         show(f"Reading all the tickets would take {plural(whole.calls, 'call')}{cost}.")
+        if whole.is_local:
+            show(hosted_instead(whole))
     if preview.read != 0:
         say("Beside those, a report makes a short call for each new topic, and one for its lines.")

@@ -106,6 +106,8 @@ def _cost(found: Estimate, request: SummarizeMany) -> str:
 
 
 def _time(found: Estimate) -> str:
+    if not found.calls:
+        return "none for the model, which has nothing to read"
     if found.limited_by == "provider_batch":
         return "up to 24 hours, and as long again for rows that need another try"
     if found.is_local:
@@ -122,11 +124,16 @@ def _time(found: Estimate) -> str:
     return f"about {plural(round(found.seconds / size), name)}, {basis}"
 
 
+def hosted_instead(found: Estimate) -> str:
+    cost = dollars(found.hosted_cost_usd)
+    return f"With OPENAI_API_KEY set, {OPENAI_MODEL} would do it for about {cost}."
+
+
 def _notes(found: Estimate, request: SummarizeMany, settings: Settings) -> Iterator[str]:
     yield "These are estimates. No call was made."
     if found.is_local:
-        hosted = dollars(found.hosted_cost_usd)
-        yield f"With OPENAI_API_KEY set, {OPENAI_MODEL} would do it for about {hosted}."
+        if found.calls:
+            yield hosted_instead(found)
         return
     yield "Reasoning and second tries raise them."
     if found.limited_by == "concurrency" and not (settings.rpm or settings.tpm):
