@@ -104,21 +104,28 @@ class Outcome:
 
 
 def judged(desk: Desk, reports: Sequence[TrendReport], topics: Sequence[str | None]) -> Outcome:
-    """A change is an event's if its topics have over a fifth of that intent's tickets."""
+    """A change finds an event if its topics have over a fifth of that intent's tickets.
+
+    One that has fewer finds nothing, but nor is it false if most of its tickets are that intent's.
+    """
     spread: Mapping[str, Counter[str | None]] = defaultdict(Counter)
     for ticket, topic in zip(desk.tickets, topics, strict=True):
         spread[ticket.intent][topic] += 1
+    sizes = Counter(topics)
     outcome = Outcome(set(), 0, {})
     for week, made in enumerate(reports):
         for change in made.changes:
-            events = {
-                (when, intent, rose)
+            held = {
+                (when, intent, rose): sum(spread[intent][id_] for id_ in change.topics)
                 for when, intent, rose in desk.events
                 if (when, rose) == (week, change.trend != "falling")
-                and 5 * sum(spread[intent][id_] for id_ in change.topics) > spread[intent].total()
             }
+            events = {
+                event for event, count in held.items() if 5 * count > spread[event[1]].total()
+            }
+            is_a_part = 2 * sum(held.values()) > sum(sizes[id_] for id_ in change.topics)
             outcome.found |= events
-            outcome.false += not events
+            outcome.false += not (events or is_a_part)
         own = {topic.id: (topic.count, topic.margin) for topic in made.topics}
         homes = {intent: each.most_common(1)[0][0] for intent, each in spread.items()}
         shared = Counter(homes.values())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jobmill
-from jobmill.kinds.report.classifier import Shares
+from jobmill.kinds.report.classifier import Bags, Shares
 from jobmill.kinds.report.excerpts import excerpt
 from tests.docs.pages import ROOT
 from tests.erasure.traces import anywhere
@@ -116,6 +116,8 @@ def test_with_no_key_a_long_report_does_without_the_model_and_says_so(embedded):
     for chosen in (["--read", "all"], ["--fields", "triage"]):
         priced = embedded.invoke(*words[:2], *chosen, "--dry-run", "--json", env=env)
         assert json.loads(priced.stdout)["calls"] == 108
+    said = embedded.invoke(*words[:2], "--dry-run", env=env).stdout
+    assert said.count("OPENAI_API_KEY") == 1 and "108 calls.\nWith OPENAI_API_KEY" in said
 
 
 def test_the_model_reads_a_part_and_a_classifier_places_the_rest(running, series):
@@ -154,6 +156,15 @@ def test_a_new_problem_that_the_sample_misses_is_read_for_its_sudden_words(runni
     [change] = report["changes"]
     assert (change["trend"], change["count"]) == ("new", 16) and tickets_read(running) == 80
     assert all(id_.startswith("coupon") for id_ in change["ticket_ids"])
+
+
+def test_usual_words_are_sudden_in_a_new_order():
+    usual = ["card lost today", "new parcel", "parcel lost", "my card", ""] * 200
+    texts, periods = [*usual, *usual, *["lost my new card"] * 10], np.repeat([1, 0], [1000, 1010])
+
+    suddenness = Bags(texts).suddenness(periods)
+
+    assert np.flatnonzero(suddenness > 0).tolist() == list(range(2000, 2010))
 
 
 def test_counts_are_corrected_where_the_sample_shows_the_classifier_wrong():

@@ -7,7 +7,7 @@ of an embedding. It is trained afresh for each report, so nothing of it is store
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.sparse import csr_array
-from scipy.special import log_softmax, softmax, xlogy
+from scipy.special import log_softmax, softmax
 
 from jobmill.kinds.report.discovery import Indexes
 
@@ -33,8 +33,12 @@ MOVED, MOST_MOVED = 4, 40
 """In deviations, from which a class's share of a period is fitted again, and how many may be."""
 INERTIA = 0.3
 """The weight of its usual share in that, without which two like classes would swing wildly."""
-BURST = 7
-"""The log-likelihood ratio from which a word is unusually common in a period."""
+HALVED = 10
+"""People say first what is wrong, so the word at this place weighs half as much as the first."""
+PAIRS = 4_194_301
+"""Pairs of words are counted in so many buckets."""
+LUCK, WOBBLE = 2, 0.05
+"""So many deviations of a word's count are put down to chance and to this part of the count."""
 
 # Chinese and Japanese have no spaces, so each character serves as a word.
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]{1,30}")
@@ -50,8 +54,8 @@ class Bags:
             found.extend(map(numbers.__getitem__, dict.fromkeys(WORD.findall(text.lower()))))
             ends.append(len(found))
         self.vocabulary = list(numbers)
-        ones = np.ones(len(found), np.float32)
-        self.words: Any = csr_array((ones, found, ends), (len(ends) - 1, len(numbers)))
+        self.sizes = np.diff(ends)
+        self._found, self._ends = np.asarray(found), np.asarray(ends)
 
     def weighted(self) -> tuple[Any, Any]:
         """Texts by words, and words by their parts. Their product has the texts' features."""
@@ -60,24 +64,38 @@ class Bags:
         sizes = np.array(list(map(len, each)), np.intp)
         columns = np.array([number for parts in each for number in parts], np.intp)
         cells = np.repeat(sizes**-0.5, sizes), columns, np.append(0, sizes.cumsum())
-        rarity = np.log1p(self.words.shape[0] / self.words.sum(axis=0))
-        lengths = np.sqrt(self.words @ rarity**2 + 1)[:, np.newaxis]
+        rarity = np.log1p(len(self.sizes) / np.bincount(self._found)).astype(np.float32)
+        places = np.arange(len(self._found)) - np.repeat(self._ends[:-1], self.sizes)
+        weights = self._table(self._found, rarity[self._found] * HALVED / (HALVED + places))
+        lengths = np.sqrt((weights * weights).sum(axis=1) + 0.3)[:, np.newaxis]
         return (
-            csr_array(self.words * rarity / lengths, dtype=np.float32),
+            csr_array(weights / lengths, dtype=np.float32),
             csr_array(cells, (len(each), len(numbers)), dtype=np.float32),
         )
 
-    def bursts(self, periods: Indexes) -> Iterator[tuple[float, Indexes]]:
-        """For each word that one period has far more of than the others: how far, and its texts."""
-        totals = self.words.sum(axis=0)
-        for period in np.unique(periods):
-            rows = np.flatnonzero(periods == period)
-            seen = (own := self.words[rows].tocsc()).sum(axis=0)
-            expected = np.maximum(totals * len(rows) / len(periods), 1e-9)
-            rest, due = totals - seen, np.maximum(totals - expected, 1e-9)
-            ratios = xlogy(seen, seen / expected) + xlogy(rest, rest / due)
-            for word in np.flatnonzero((ratios >= BURST) & (seen >= 2 * expected * rest / due)):
-                yield ratios[word], rows[own.indices[own.indptr[word] : own.indptr[word + 1]]]
+    def suddenness(self, periods: Indexes) -> NDArray[np.float64]:
+        """For each text, how much commoner its words and their pairs are in its period than else.
+
+        It is the log of the odds, by naive Bayes, without the text itself.
+        """
+        before = np.roll(self._found, 1).astype(np.int64)
+        before[self._ends[:-1][self.sizes > 0]] = -1
+        scores = np.zeros(len(periods))
+        for terms in self._found, (before * 1_000_003 + self._found) % PAIRS:
+            table, totals = self._table(terms, np.ones(len(terms), bool)), np.bincount(terms)
+            for period in np.unique(periods) if np.ptp(periods) else ():
+                own = table[rows := np.flatnonzero(periods == period)]
+                term, where, seen = np.unique(own.indices, return_inverse=True, return_counts=True)
+                usual = (totals[term] - seen) * len(rows) / (len(periods) - len(rows))
+                odds = np.log(seen / (usual + 1))
+                luck = LUCK * np.sqrt(usual / (usual + 1) ** 2 + WOBBLE**2)
+                texts = np.repeat(rows, self.sizes[rows])
+                np.add.at(scores, texts, (odds - odds.clip(-luck, luck))[where])
+        return scores
+
+    def _table(self, terms: NDArray[Any], values: NDArray[Any]) -> Any:
+        shape = len(self.sizes), terms.max(initial=-1) + 1
+        return csr_array((values, terms, self._ends), shape, copy=True)
 
 
 def _parts(word: str) -> list[str]:

@@ -23,8 +23,10 @@ from jobmill.kinds.report.series import Series
 MOST_TAUGHT = 20_000
 MOST_PLACED_AGAIN = 50_000
 """Of the earlier tickets that a new topic may take, the latest."""
-OF_A_BURST = 16
-"""So many tickets that share a sudden word are read, which is enough to make a topic."""
+OF_A_BURST = 12
+"""Of one topic and period, so many sudden tickets are read, which is enough to make a topic."""
+FOR_BURSTS = 0.8
+"""The most that they may take of what is left to read."""
 PAGE = 20_000
 
 
@@ -50,22 +52,18 @@ class Placing:
         waiting = self.waiting
         if not (most > 0 and len(waiting)) or len(waiting) <= most or not (taught := self._teach()):
             return waiting[: max(most, 0)].tolist()  # type: ignore[no-any-return]
-        sureness = np.full(len(self._rows), np.inf)
-        for first in range(0, len(waiting), PAGE):
-            places = np.searchsorted(self._rows, waiting[first : first + PAGE])
-            sureness[places] = taught.classifier.chances(places).max(axis=1)
-        is_chosen, periods = np.zeros(len(sureness), bool), self._periods
+        places = np.searchsorted(self._rows, waiting)
+        pages = map(taught.classifier.chances, np.array_split(places, len(places) // PAGE + 1))
+        classes, sureness = np.hstack([(page.argmax(axis=1), page.max(axis=1)) for page in pages])
+        periods, suddenness = self._periods[places], self._bags.suddenness(self._periods)[places]
         # The latest period is the one that someone is waiting to hear of.
-        bursts = self._bags.bursts(periods)
-        for _, places in sorted(bursts, key=lambda it: -it[0] * (1 + (periods[it[1][0]] == 0))):
-            lacking = min(OF_A_BURST - is_chosen[places].sum(), most * 2 // 3 - is_chosen.sum())
-            places = places[np.isfinite(sureness[places]) & ~is_chosen[places]]
-            is_chosen[places[np.argsort(sureness[places], kind="stable")[: max(lacking, 0)]]] = True
+        sudden = np.argsort(-suddenness * (1 + (periods == 0) / 2), kind="stable")
+        sudden = sudden[suddenness[sudden] > 0]
+        sudden = sudden[_ranks((periods * len(taught.names) + classes)[sudden]) < OF_A_BURST]
         # Tickets of the same words are equally sure, and a second one of them would teach nothing.
-        is_copy = np.ones(len(sureness), bool)
-        is_copy[np.unique(sureness, return_index=True)[1]] = False
-        order = np.argsort(np.where(is_chosen, -1, sureness + is_copy), kind="stable")
-        return self._rows[order[:most]].tolist()  # type: ignore[no-any-return]
+        worth = sureness + (_ranks(sureness) > 0)
+        worth[sudden[: int(most * FOR_BURSTS)]] = -1
+        return waiting[np.argsort(worth, kind="stable")[:most]].tolist()  # type: ignore[no-any-return]
 
     def place(self) -> None:
         """A placed ticket moves again only to a new topic, or out of one that is no more."""
@@ -160,7 +158,7 @@ class Placing:
     @cached_property
     def _has_words(self) -> Any:
         """An erased ticket has none, and nor has one of an imported series."""
-        return np.diff(self._bags.words.indptr) > 0
+        return self._bags.sizes > 0
 
     @cached_property
     def _periods(self) -> Indexes:
@@ -184,3 +182,10 @@ class _Taught(NamedTuple):
     classes: Indexes
     is_fair: Any
     names: list[_Class]
+
+
+def _ranks(values: Any) -> Indexes:
+    """For each, how many equal ones come before it."""
+    order, ranks = np.argsort(values, kind="stable"), np.empty(len(values), np.intp)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return ranks
