@@ -35,6 +35,9 @@ STRAY = {"id": "stray", "text": "zebra crossing repainted", "date": "2026-03-10"
 LATE = "49 tickets, where about 10 is usual"
 
 
+on_a_phone = pytest.mark.parametrize("page", ["phone"], indirect=True)
+
+
 @pytest.fixture(scope="module")
 def _exported(_mill):
     """Two weeks, of which the second has three changes, and a ticket that fits no topic."""
@@ -177,14 +180,14 @@ def test_topics_are_corrected_and_any_edit_is_undone(page, series):
     )
     press(button(page, "Undo edit 2…"))
     confirm(page, "Undo")
-    expect(edits.nth(1)).to_contain_text("Undone")
+    expect(edits.nth(2)).to_contain_text("Undone")
     assert page.evaluate("document.activeElement !== document.body")
     assert_usable(page)
     page.go_back()
     expect(claim(page)).to_contain_text("70 tickets")
 
 
-@once
+@on_a_phone
 def test_a_worker_splits_adds_and_checks_topics(page, mill, series):
     def judging(call):
         if "You check how" not in call.prompt:
@@ -208,7 +211,7 @@ def test_a_worker_splits_adds_and_checks_topics(page, mill, series):
     press(button(page, "Check the topics…"))
     page.get_by_label("largest topics").fill("1")
     page.get_by_label("Tickets of each").fill("59")
-    expect(page.get_by_role("dialog")).to_contain_text("up to 59 short calls")
+    expect(page.get_by_role("dialog")).to_contain_text("up to 61 short calls")
     confirm(page, "Check")
     expect(card(page, "How right are the topics?")).to_contain_text("98% (91%–100%)")
 
@@ -219,6 +222,7 @@ def test_a_worker_splits_adds_and_checks_topics(page, mill, series):
     assert_usable(page)
 
 
+@on_a_phone
 def test_a_korean_reader_gets_korean_sentences_and_can_have_korean_names(page, mill, series):
     mill.provider.reply = lambda call: json.dumps({"name": "배송 지연"})
     page.visit(f"{series.path}?topic={series.topic('late')}")
@@ -235,6 +239,7 @@ def test_a_korean_reader_gets_korean_sentences_and_can_have_korean_names(page, m
     expect(page.locator(".headline li").first).to_contain_text(re.compile("^[A-Z].*up to 49"))
 
 
+@on_a_phone
 def test_a_series_settings_are_changed_and_it_is_deleted_by_its_name(page, server, series):
     page.visit(f"{series.path}?tab=settings")
     expect(card(page, "How its tickets are read")).to_contain_text("Break down byproduct")
@@ -273,6 +278,7 @@ def test_a_reader_is_offered_no_edit(page, series):
         expect(page.locator("main").get_by_role("button", name=re.compile("…|Save"))).to_have_count(
             0
         )
+    assert_usable(page)
 
 
 @once
@@ -324,7 +330,7 @@ def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server):
     tickets = [t | {"from": f"c{n}@example.com"} for n, t in enumerate(week(0) + week(1, CHANGED))]
     page.visit("reports")
     press(link(page, "New report"))
-    page.evaluate(DROP, as_csv(tickets))
+    page.evaluate(DROP, as_csv(tickets + tickets[:1]))
     page.get_by_label("Series").fill(series.name)
     page.keyboard.press("Tab")
     page.get_by_label("Customer column").select_option("from")
@@ -334,6 +340,9 @@ def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server):
         re.compile(r"at most 200about \$[\d.]+200 callsReading allabout \$[\d.]+241 calls")
     )
     from_the_menu(page, "한국어")
+    expect(page.locator(".notice.warn")).to_have_text(
+        re.compile("같은 문의가 반복된 행이 1개[^A-Za-z]*$")
+    )
     expect(page.get_by_label("언어", exact=True)).to_have_value("Korean")
     from_the_menu(page, "English")
     expect(page.get_by_label("Language", exact=True)).to_have_value("English")
@@ -354,7 +363,7 @@ def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server):
     series.post("delete")
 
 
-@pytest.mark.parametrize("page", ["phone"], indirect=True)
+@on_a_phone
 def test_an_added_export_has_its_series_settings_and_a_change_needs_a_tick(page, server):
     series, calls = Series(server, unique("masked")), server.mill.provider.calls
     first, second = (

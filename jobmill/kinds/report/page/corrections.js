@@ -15,9 +15,10 @@ import { languageName } from "./settings.js";
 
 const LONGEST_NAME = 100;
 const MOST_PARTS = 20;
+const MOST_COMPARED = 2;
 const EDITS_A_PAGE = 20;
 
-export const sentences = () => [
+export const editSentences = () => [
   [/^t\d+ has that name\..*/, t("A topic has that name already. Choose another.")],
   [/^Those are one topic already.*/, t("Those are one topic already.")],
   [/^There is no edit .*/, t("That edit has been undone already.")],
@@ -205,7 +206,7 @@ function checkCard(series, { check: jobId, edits }) {
     fields: ({ largest, sample }) => [
       count("largest", t("How many of the largest topics"), 10, 50),
       count("sample", t("Tickets of each"), 30, 200),
-      h("p.muted", t("This takes up to {n} short calls to the model, one for each ticket.", { n: largest * sample || 0 })),
+      h("p.muted", t("This takes up to {n} short calls to the model.", { n: largest * (Number(sample) + MOST_COMPARED) || 0 })),
     ],
     confirm: t("Check"),
     run: ({ largest, sample }) => post("series/check", { json: { series: series.name, largest: Number(largest), sample: Number(sample) } }).then(follow),
@@ -218,6 +219,9 @@ function checkCard(series, { check: jobId, edits }) {
 
 function verdicts(series, { checked, batch }, edits) {
   const url = live("series/settings", { series: series.name }, "once").data?.settings.ticket_url;
+  const topics = current("series/topics", { series: series.name }).data?.topics ?? [];
+  const topicLink = ({ id, name }) => h("a.name", { href: link("reports", series.name, { topic: id }) }, name);
+  const twins = (ids) => topics.filter(({ id }) => ids.includes(id)).map((other) => h("small", t("It may be one problem with:"), " ", topicLink(other)));
   const precision = ({ precision: share, interval }) => (share === null ? t("Not judged")
     : [h("strong", percent(share)), " ", h("span.muted", `(${interval.map(percent).join("–")})`)]);
   return [
@@ -226,8 +230,8 @@ function verdicts(series, { checked, batch }, edits) {
       h("small", dotted(batch.model, ago(batch.finished_at)))),
     edits.some(({ at }) => new Date(at) > new Date(batch.created_at)) && notice("warn", t("The topics have been edited since this check, so it may no longer hold.")),
     table(checked, [
-      [t("Topic"), "whole", ({ id, name, wrong_ticket_ids: wrong }) => [
-        h("a.name", { href: link("reports", series.name, { topic: id }) }, name),
+      [t("Topic"), "whole", ({ wrong_ticket_ids: wrong, same_as: same, ...topic }) => [
+        topicLink(topic), twins(same),
         h("small", wrong.length > 0 && [t("Judged not to belong:"), " ", dotted(...wrong.map((one) => ticketLink(one, url)))]),
       ]],
       [t("Share that belongs"), "gauge", ({ precision: share }) => bar([["busy", share ?? 0]])],

@@ -10,9 +10,9 @@ import { downloadButtons } from "../pages/download.js";
 import { card, dotted, empty, heading, loaded, notice, pageOf, pager } from "../parts.js";
 import { dateAndTime, language, t } from "../words.js";
 import { batchTable, errorLine, retry, stateOf, steering } from "../work.js";
-import { sentences } from "./corrections.js";
+import { editSentences } from "./corrections.js";
 import { current, drawn, newReport } from "./drawing.js";
-import { newReportForm } from "./new.js";
+import { intakeSentences, newReportForm } from "./new.js";
 import { seriesPage } from "./series.js";
 
 const SERIES_A_PAGE = 8;
@@ -22,7 +22,7 @@ export default {
     { path: "reports", name: t("Reports"), place: 110, all: reportsPage, one: seriesPage, ofDrop: (series) => ({ make: "report", series }) },
   ],
   news,
-  sentences,
+  sentences: () => [...intakeSentences(), ...editSentences()],
   endOf,
   ofBatch: (batch) => batch.is_report && reportOfBatch(batch),
   ofUpload: newReportForm,

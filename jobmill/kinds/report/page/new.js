@@ -4,6 +4,8 @@ import { param } from "../address.js";
 import { SLOWLY, live } from "../data.js";
 import { h } from "../dom.js";
 import { field, tick } from "../forms.js";
+import { KEEP } from "../messages.js";
+import { stemOf } from "../pages/download.js";
 import { automatic, choice, set } from "../pages/new_options.js";
 import { facts, folded, notice, typed } from "../parts.js";
 import { dollars, language, number, t } from "../words.js";
@@ -31,8 +33,26 @@ export const newReportForm = () => ({
   consent: (preview) => [prices(preview), consent(preview)],
 });
 
+export const intakeSentences = () => [
+  [/^Customers from ".*", kept only as a hash\.$/, ""],
+  [/^There are no tickets to report on\..*/, t("There are no tickets to report on.")],
+  [/^Rows that repeat a ticket: ([\d,]+)\..*/, t("Rows that repeat a ticket: {a}. Each counts once, as its latest row.", KEEP)],
+  [/^Rows with the id of another ticket: ([\d,]+)\..*/, t("Rows with the id of another ticket: {a}. Each counts as its own ticket.", KEEP)],
+  [/^Tickets that the series has under other ids: ([\d,]+)\..*/, t("Tickets that the series has under other ids: {a}. Each counts once.", KEEP)],
+  [/^Tickets of which the series has a later text: ([\d,]+)\..*/, t("Tickets of which the series has a later text: {a}. They keep that one.", KEEP)],
+  [/^These tickets have no (".*") to be counted by\./, t("These tickets have no {a} to be counted by.", KEEP)],
+  [/^There is no key, and the local model would take about ([\d,]+) min.*/, t("Only the local model is there, and it would take about {a} minutes, so no model reads these tickets. To wait for it, have it read all of them.", KEEP)],
+  [/^This series has no record of whether it masks.*/, t("This series has no record of whether it masks personal data, so it does.")],
+  [/^Tracking (".*") adds a call .* Cost of a thousand: (.*)\./, t("Tracking {a} adds a call for each new ticket, which the estimate leaves out. A thousand cost {b}.", KEEP)],
+  [/^--fields and --prompt need a model\..*/, t("Fields and instructions need a model. Remove them, or let it read some tickets.")],
+  [/^These tickets have no times of day.*/, t("These tickets have no times of day. Choose a date that has them, or a longer period.")],
+  [/^(?:The column ".*"|The input|The series) has (?:no dates|dates, and these tickets have none)\..*/, t("No dates were found, and this report needs them. Choose the column that has them.")],
+  [/([\d,]+) ids come again with another text.*/, t("{a} ids come again with another text. Choose the column of ids or, if a row is one message, join the rows.", KEEP)],
+  [/^.*, so ([\d,]+) rows can't be told from the tickets.*/, t("{a} rows can't be told from the series' tickets of the same days, and would be counted twice. Choose the column of ids, or begin another series.", KEEP)],
+];
+
 const readersLanguage = () => (language === "ko" ? "Korean" : "English");
-const seriesName = () => param("series").trim() || param("file").replace(/\..*/, "") || "tickets";
+const seriesName = () => param("series").trim() || stemOf(param("file")) || "tickets";
 const knownSeries = () => live("series", {}, SLOWLY).data?.series;
 const isNew = () => knownSeries()?.includes(seriesName()) === false;
 const nameAndWords = (line) => /^(.*?)(?:: (.*))?$/s.exec(line).slice(1).map((part) => part ?? "");
@@ -54,7 +74,7 @@ function controls({ columns, notices, read }) {
   const known = knownSeries() ?? [];
   // Left to itself it reads all, unless only a slow local model could.
   const isAll = !usual.read && param("read") !== "all" && (param("read") || read !== 0);
-  const amounts = [...new Set([!isAll && "all", ...SAMPLES, ...(usual.read ?? [])])].filter(Boolean);
+  const amounts = [...new Set([...(isAll ? [] : ["all"]), ...SAMPLES, ...(usual.read ?? [])])];
   return [
     field(t("Series"),
       h("input", { list: "series", value: param("series"), placeholder: seriesName(), maxlength: 200, ...typed((series) => set({ series })) }),

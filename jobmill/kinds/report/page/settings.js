@@ -7,16 +7,16 @@ import { h } from "../dom.js";
 import { Mistake, form } from "../forms.js";
 import { controls, fieldName } from "../messages.js";
 import { downloadButtons } from "../pages/download.js";
+import { LANGUAGES } from "../pages/new_options.js";
 import { card, loaded, table } from "../parts.js";
 import { dollars, language, t } from "../words.js";
 import { current } from "./drawing.js";
 
-const CODES = {
-  English: "en", Korean: "ko", Japanese: "ja", Chinese: "zh", Spanish: "es", French: "fr", German: "de",
-  Portuguese: "pt", Italian: "it", Vietnamese: "vi", Thai: "th", Indonesian: "id", en: "en", ko: "ko",
-};
+export function languageName(name) {
+  const code = new Map(Object.entries({ ...LANGUAGES, en: "en", ko: "ko" })).get(name);
+  return code ? new Intl.DisplayNames(language, { type: "language" }).of(code) : name;
+}
 
-export const languageName = (name) => (Object.hasOwn(CODES, name) ? new Intl.DisplayNames(language, { type: "language" }).of(CODES[name]) : name);
 export const units = () => [["hour", t("Hour")], ["day", t("Day")], ["week", t("Week")], ["month", t("Month")]];
 export const dateOrders = () => [["day-first", t("Day, then month")], ["month-first", t("Month, then day")]];
 export const readName = (read) => ({ all: t("All of them"), 0: t("None, and use no model") }[read] ?? t("At most {n}", { n: Number(read) }));

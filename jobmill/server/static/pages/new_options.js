@@ -7,7 +7,7 @@ import { controls } from "../messages.js";
 import { badge, card, empty, folded, select, typed } from "../parts.js";
 import { language, t } from "../words.js";
 
-const LANGUAGES = {
+export const LANGUAGES = {
   English: "en", Korean: "ko", Japanese: "ja", Chinese: "zh", Spanish: "es", French: "fr", German: "de",
   Portuguese: "pt", Italian: "it", Vietnamese: "vi", Thai: "th", Indonesian: "id",
 };
