@@ -178,9 +178,9 @@ def test_topics_are_corrected_and_any_edit_is_undone(page, series):
     expect(edits).to_contain_text(
         ["Merged “Shipping” into “Access”", "Moved", "Shipping", "Access"]
     )
-    press(button(page, "Undo edit 2…"))
+    press(button(page, "Undo edit 3…"))
     confirm(page, "Undo")
-    expect(edits.nth(2)).to_contain_text("Undone")
+    expect(edits.nth(1)).to_contain_text("Undone")
     assert page.evaluate("document.activeElement !== document.body")
     assert_usable(page)
     page.go_back()

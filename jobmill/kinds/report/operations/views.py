@@ -157,6 +157,8 @@ class DrawNews(OnSeries):
 
 class ReportDrawing(Drawing):
     made_at: datetime | None
+    cost_usd: float | None
+    """Of its own job, beside the summaries."""
 
 
 class DrawReport(OnReport):
@@ -169,8 +171,9 @@ class DrawReport(OnReport):
     def run(self, backend: Backend) -> ReportDrawing:
         report = reworded(self.finished(backend), self.language)
         period = start.isoformat() if (start := report.period.start) else None
-        made_at = ReportRun(backend, self.batch_id)._job().status().finished_at
-        return ReportDrawing(**dict(Drawing.of(report, period, "whole")), made_at=made_at)
+        job = ReportRun(backend, self.batch_id)._job().status()
+        drawing = Drawing.of(report, period, "whole")
+        return ReportDrawing(**dict(drawing), made_at=job.finished_at, cost_usd=job.usage.cost_usd)
 
 
 class ToldEdit(_Described):

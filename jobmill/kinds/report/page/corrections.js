@@ -143,7 +143,7 @@ function useJob(id) {
 }
 
 export function jobNotice(series) {
-  const tell = (tone, ...content) => h(`div.notice.toolbar.${tone}`, content);
+  const tell = (tone, ...content) => h(`div.notice.toolbar.series-job.${tone}`, content);
   const close = h("button", { onclick: () => change({ job: null }, { replace: true }) }, t("Close"));
   const told = ({ state, problem, topics, batch }) => {
     if (state !== "finished") {

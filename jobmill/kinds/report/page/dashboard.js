@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { list, useList } from "../lists.js";
 import { downloadButtons } from "../pages/download.js";
 import { card, dotted, empty, heading, loaded, notice, pageOf, pager } from "../parts.js";
-import { dateAndTime, language, t } from "../words.js";
+import { dateAndTime, dollars, language, t } from "../words.js";
 import { batchTable, errorLine, retry, stateOf, steering } from "../work.js";
 import { editSentences } from "./corrections.js";
 import { current, drawn, newReport } from "./drawing.js";
@@ -84,9 +84,9 @@ function reportOfBatch(batch) {
 }
 
 // The report as it was made. Its topics lead to the series, which may have moved on.
-function snapshot({ id, series, follow_up: job }) {
+function snapshot({ id, series, counts, follow_up: job }) {
   const query = { language };
-  return loaded(live(`reports/${id}/drawing`, query, job), ({ elements, title, period, made_at: madeAt }) => [
+  return loaded(live(`reports/${id}/drawing`, query, job), ({ elements, title, period, made_at: madeAt, cost_usd: cost }) => [
     series && notice("quiet",
       t("This is a snapshot from {time}. Its names and counts don't follow later corrections or exports.", { time: dateAndTime(madeAt) }), " ",
       h("a", { href: link("reports", series, { period }) }, t("Open the series {series}", { series }))),
@@ -94,5 +94,9 @@ function snapshot({ id, series, follow_up: job }) {
       h("h2", title || t("Report")),
       downloadButtons(`${id} report`, [[t("The report as a page"), `reports/${id}/report.html`, `${series ?? id}.html`, { query }]])),
     h("div.trends", drawn(elements, (topic) => series && link("reports", series, { period, topic }))),
+    h("h2", t("Reading its tickets")),
+    h("p.muted",
+      cost > 0 && [t("Beside the cost below, finding the topics and wording the report cost {cost}.", { cost: dollars(cost) }), " "],
+      counts.skipped > 0 && t("A ticket is skipped if the model needn't read it. The report counts it all the same, unless it has no text.")),
   ]);
 }

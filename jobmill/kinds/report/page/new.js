@@ -99,10 +99,10 @@ function controls({ columns, notices, read }) {
 // What reading fewer tickets saves, and what it gives up.
 function prices({ read, estimate, full_reading: whole }) {
   const price = ({ cost_usd: cost, calls, is_local: isLocal }) => [
-    isLocal || !calls ? t("Free") : cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost) }),
+    isLocal || !calls ? t("Free") : cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost < 0.1 ? Number(cost.toPrecision(1)) : cost) }),
     h("small", t("One call|{n} calls", { n: calls })),
   ];
-  return whole && whole.calls > estimate.calls && notice("quiet",
+  return whole && whole.calls > estimate.calls && h("div.notice.quiet.series-prices",
     facts([read ? t("Reading at most {n}", { n: read }) : t("Reading none"), price(estimate)], [t("Reading all"), price(whole)]),
     h("p", read ? t("A classifier places the others, so the counts are estimates, each with its margin.")
       : t("The topics come from the tickets' own words. They are rougher, and there are no summaries.")));

@@ -99,7 +99,7 @@ function toolbar(periods, source, series, madeIn) {
       step("‹", t("Earlier"), periods[place + 1]),
       select(t("Period"), id, [place < 0 && [id, source.data?.title ?? id], ...nearby.map((period) => [period.id, periodName(period)])], choose),
       step("›", t("Later"), periods[place - 1])),
-    h("div.tools",
+    !(source.data ? source.data.topic : param("topic")) && h("div.tools",
       select(t("The report's language"), series.language, [["en", "English"], ["ko", "한국어"], own], (lang) => change({ lang: lang !== language && lang })),
       downloadButtons(series.name, [[t("The report as a page"), "series/report.html", `${series.name}-${id}.html`, { query }]], !source.data)));
 }
