@@ -203,11 +203,21 @@ def test_a_follow_up_gets_what_is_left_of_the_budget(kinds):
     )
 
 
+def test_a_jobs_calls_run_side_by_side_under_a_budget(kinds):
+    kinds.provider.hold()
+    client = kinds.client(model_name="unhurried", price_input=1.0, price_output=1.0)
+    job = client.submit("spend_at_once", {}, budget=1)
+
+    eventually(lambda: kinds.provider.in_flight >= 8)
+
+    kinds.provider.release()
+    assert job.wait(60).status == "succeeded"
+
+
 @pytest.mark.parametrize("jobs", [1, 3])
-def test_a_jobs_calls_run_side_by_side_within_the_budget(kinds, jobs):
+def test_calls_that_run_side_by_side_use_the_budget_up_and_never_pass_it(kinds, jobs):
     async def reply(call):
-        if len(kinds.provider.calls) > 12:  # The first go one by one, to show what a call costs.
-            await asyncio.to_thread(eventually, lambda: len(kinds.provider.calls) >= 20)
+        await asyncio.sleep(0.02)
         return completion(call, "Fine.", usage=(10, 100))
 
     kinds.provider.reply = reply
