@@ -71,7 +71,7 @@ def test_they_run_as_any_others_and_an_erasure_leaves_none_readable(held):
 def test_a_job_whose_file_is_gone_fails_alone_and_can_be_retried_once_it_is_back(held, tmp_path):
     batch = held.client().batch(detach(held, "Lamp").stdout.strip())
     batch.pause()
-    last = held.redis.client.hget(keys.INPUTS + batch.id, ROWS - 1).decode()
+    last = held.redis.client.hget(keys.INPUTS + batch.id, ROWS - 1)
     [lost] = (path for path in files(held, batch.id) if f"@{path.suffix[1:]} " in last)
     shutil.move(lost, tmp_path / "lost")
     held.provider.reply = lambda call: error(400) if "Lamp 80 " in call.text else echo(call)
