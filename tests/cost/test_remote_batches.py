@@ -81,6 +81,15 @@ def test_a_batch_stays_with_a_living_poller_and_a_dead_one_is_fenced(mill, poll,
         poll.load(remote_batch, [1])
 
 
+def test_a_poller_cannot_send_the_requests_that_it_read_before_an_erasure(mill, poll, remote_batch):
+    (index, _), *_ = poll.first_filed(4)
+
+    mill.invoke("erase", "--batch", f"{poll.batch.id}.{index}", "--yes")
+
+    with pytest.raises(Superseded):
+        poll.load(remote_batch, [1])
+
+
 def test_an_answer_outlasts_a_cancel_and_a_crash(mill, poll, remote_batch):
     (index, _), *_ = poll.first_filed(4)
     poll.load(remote_batch, [1])

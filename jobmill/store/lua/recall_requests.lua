@@ -9,7 +9,7 @@
 
 local batch = load_batch(args.batch)
 if batch and recall_filed(batch, args.most) > 0 then
-  redis.call('HDEL', '$POLLER' .. batch.id, 'worker')
+  redis.call('DEL', '$POLLER' .. batch.id)
   settle(batch)
 end
 return reply('done')
