@@ -305,7 +305,10 @@ def test_a_bucket_that_keeps_versions(_on_s3, name):
     assert "s3:DeleteObjectVersion" in refused.stderr and "Erased" not in refused.stderr
     assert traces.in_redis(mill.store, name) == set() and in_bucket(mill, name)
     mill.may_delete = True
+    for body in b"another team's, replaced", b"":
+        mill.s3.put_object(Bucket="desk", Key="archive/teams/north/state/1.keys", Body=body)
 
     erase(mill, name)
 
     assert in_bucket(mill, name) == set() and in_bucket(mill, other)
+    assert in_bucket(mill, "another team's, replaced")

@@ -16,6 +16,8 @@ OLD_VERSIONS = "old-versions/"
 """Starts the name, `old-versions/<id>/<name>`, under which a bucket's old version of a file is
 read and removed."""
 MARKER, WRITE_CHECK = "archive.json", ".write-check"
+TEAMS = "teams/"
+"""Lies in the default team's folder, and holds the other teams'."""
 
 _PAGE_ENDS = "KeyMarker", "VersionIdMarker"
 
@@ -43,7 +45,7 @@ class Folder(Protocol):
         """What killed writers left. A live one whose draft is removed just writes it again."""
 
     def old_versions(self) -> list[str]:
-        """What it has kept of files that were replaced or deleted."""
+        """What it has kept of files that were replaced or deleted, but for other teams'."""
 
 
 def open_folder(location: str, below: str = "") -> Folder:
@@ -176,9 +178,9 @@ class RemoteFolder:
                 "list_object_versions", Bucket=bucket, Prefix=prefix, **after
             )
             for version in page.get("Versions", ()):
-                if not version["IsLatest"]:
-                    id_, name = quote(version["VersionId"], safe=""), version["Key"]
-                    yield f"{OLD_VERSIONS}{id_}/{name.removeprefix(prefix)}"
+                name = version["Key"].removeprefix(prefix)
+                if not (version["IsLatest"] or name.startswith(TEAMS)):
+                    yield f"{OLD_VERSIONS}{quote(version['VersionId'], safe='')}/{name}"
 
     def _is_versioned(self) -> bool:
         bucket, _, prefix = self._root.partition("/")

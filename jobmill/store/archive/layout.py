@@ -9,11 +9,12 @@ archive.json                                     the archive's id
 <day>/erasures/<position>_<position>.event.json  the ids of jobs that were erased
 <day>/topics/<first>_<last>.events.json          by position, events of tickets' topics
 <day>/changes/<first>_<last>.events.json         likewise, those of a series' changes
+foreign/<position>.txt                           what another program wrote to the topic
 index/<its id's end>/<single job>.json           its hash, once Redis has forgotten it
 index/<its id's end>/<batch>.hashes              a hash of each job's text
 erased/<name>.json                               keyed hashes of erased tickets
 waiting/<batch>.<name>                           encrypted inputs, as `overflow.py` has them
-state/<number>.keys, <number>.base                Redis's lasting keys, as `lasting.py` has them
+state/<number>.keys, <number>.base               Redis's lasting keys, as `lasting.py` has them
 teams/<team>/...                                 the same but the id, for any team but the default
 """
 
@@ -32,9 +33,9 @@ from urllib.parse import urlsplit
 import orjson
 
 from jobmill.schemas.callers import DEFAULT_TEAM, TEAM_NAME
-from jobmill.schemas.events import OTHER_TYPES, SERIES_TYPES
+from jobmill.schemas.events import BATCH_FINISHED, OTHER_TYPES, SERIES_TYPES
 from jobmill.schemas.records import FORMAT_VERSION, check_format
-from jobmill.store.archive.folders import MARKER, WRITE_CHECK, open_folder
+from jobmill.store.archive.folders import MARKER, TEAMS, WRITE_CHECK, open_folder
 from jobmill.store.ids import START, Entry, is_batch_id, is_single, order
 
 Event = dict[str, Any]
@@ -51,7 +52,6 @@ WRITERS = 16
 
 _SPAN = re.compile(r"/\d+-\d+_\d+-\d+\.(jsonl|events?\.json)$")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_BATCH_FINISHED = "jobmill.batch.finished"
 
 
 def batch_folder(batch_id: str) -> str:
@@ -74,8 +74,8 @@ class Archive:
         self._url = location
         self._top = self.folder = open_folder(location)
         if team != DEFAULT_TEAM:
-            self.location = f"{self.location.rstrip('/')}/teams/{team}"
-            self.folder = open_folder(location, f"teams/{team}/")
+            self.location = f"{self.location.rstrip('/')}/{TEAMS}{team}"
+            self.folder = open_folder(location, f"{TEAMS}{team}/")
 
     def read_id(self) -> str | None:
         try:
@@ -118,7 +118,7 @@ class Archive:
                     continue
                 batch_id = record["batch_id"]
                 folder = folders.get(batch_id) or folders.setdefault(batch_id, folder_for(event))
-                if event["type"] == _BATCH_FINISHED:
+                if event["type"] == BATCH_FINISHED:
                     finishes[folder].append((position, event))
                     continue
                 record["event"] = _envelope(event, position)
@@ -150,7 +150,7 @@ class Archive:
 
     def teams(self) -> list[str]:
         """Those that have a part of their own."""
-        names = open_folder(self._url, "teams/").list_top()
+        names = open_folder(self._url, TEAMS).list_top()
         return [name for name in names if re.fullmatch(TEAM_NAME, name)]
 
     def days(self) -> list[str]:
