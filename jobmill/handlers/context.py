@@ -16,6 +16,7 @@ from jobmill.llm.chat import Model, Prompt
 from jobmill.llm.waits import Retry, Waits
 from jobmill.schemas.kinds import Kind
 from jobmill.schemas.plugins import Agent
+from jobmill.schemas.records import NANOS_PER_USD
 from jobmill.schemas.sessions import JobSession
 from jobmill.settings import Settings
 from jobmill.store.jobs.batches import with_known, with_metadata
@@ -83,7 +84,7 @@ class Context(_Job):
     async def cost_usd(self) -> float | None:
         """Of the job's calls so far. None if the model's price is unknown."""
         spent = journal.total_spent() if (journal := self._progress.journal) else {"unpriced": 1}
-        return None if spent.get("unpriced") else spent.get("cost_nanos", 0) / 1e9
+        return None if spent.get("unpriced") else spent.get("cost_nanos", 0) / NANOS_PER_USD
 
     @overload
     async def ask(

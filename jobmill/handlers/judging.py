@@ -1,9 +1,8 @@
 """Counting the tickets that fit a criterion, from a model's verdicts on a sample of them.
 
-A criterion is a yes-or-no question about one ticket.
-
-It is a stratified sample. The best candidates are all read, and the other candidates and the rest
-are each sampled at random. Poor candidates only widen the interval: they can't bias the count.
+A criterion is a yes-or-no question about one ticket. The sample is stratified: the best candidates
+are all read, and the other candidates and the rest are each sampled at random. Poor candidates only
+widen the interval: they can't bias the count.
 """
 
 import asyncio

@@ -45,11 +45,11 @@ class _Seen(NamedTuple):
 
 
 def audit(store: Store, archive: Archive, batch_id: str | None = None) -> Audit:
-    ids = [batch_id] if batch_id else batches.all_ids(store)
+    chosen = [batch_id] if batch_id else batches.all_ids(store)
     auditor = _Auditor(store, archive, batch_id)
     if eraser.is_unfinished(store):
         auditor.note([eraser.UNFINISHED])
-    for found in ids:
+    for found in chosen:
         try:
             auditor.check(found)
         except NotFoundError:
@@ -67,7 +67,7 @@ class _Auditor:
         self._store = store
         self._archive = archive
         self._cursor = order(topic.archive_progress(store).cursor)
-        last = topic.bounds(store)[1]
+        last = topic.last_position(store)
         self._published = _by_batch(_topic_events(store, last), batch_id)
         self._floor, self._last = order(replay.extent(store).floor), order(last)
 

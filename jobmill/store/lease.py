@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jobmill.background import BackgroundLoop
 from jobmill.errors import JobmillError
 from jobmill.store.connection import NOTICEABLE_SECONDS, Store
+from jobmill.waiting import polls
 
 RENEWALS = 4
 """In the time that a lease lasts."""
@@ -30,6 +31,12 @@ class Lease:
     def take(self) -> bool:
         """Take it if it is free, or renew it. Returns whether this holder has it."""
         return self._run("take")
+
+    def wait(self) -> None:
+        """Until this holder has it."""
+        for _ in polls():
+            if self.take():
+                return
 
     def renew(self) -> bool:
         """False if it has run out, as another holder may have come and gone."""

@@ -62,9 +62,7 @@ def migrate(store: Store, notify: Callable[[str], None], *, takes_over: bool = F
         _require_no_earlier_worker(store, notify)
     notify(f"Converting jobmill's data in Redis to format {STORE_FORMAT}. This happens once.")
     lease = Lease(store, store.keys.MIGRATOR, secrets.token_hex(8), LEASE_SECONDS)
-    for _ in polls():
-        if lease.take():
-            break
+    lease.wait()
     with lease.kept():
         for number in range(_stored_format(store) + 1, STORE_FORMAT + 1):
             _write(store, [("SET", store.keys.FORMAT, number - 1)])

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 
 from jobmill.store.connection import Store
 from jobmill.store.lease import Lease
-from jobmill.waiting import polls
 
 KEPT_SECONDS = 2 * 86_400
 """A message is tried for so long."""
@@ -87,7 +86,7 @@ def note(store: Store, letter: Letter) -> None:
 def reword(store: Store, letter: Letter, body: str) -> None:
     """Between two attempts, since an attempt stores the message as it has read it."""
     lease = Lease(store, store.keys.SENDER + letter.id, secrets.token_hex(8), REWORD_SECONDS)
-    next(_ for _ in polls() if lease.take())
+    lease.wait()
     if found := read(store, letter.id, inf):
         note(store, found.model_copy(update={"body": body}))
     lease.release()

@@ -18,6 +18,7 @@ from jobmill.store.jobs import batches
 from jobmill.store.jobs.spec import StoredBatch
 
 MOST_UNFINISHED = 200
+MOST_RECENT = 10
 
 
 class QueueStatus(BaseModel):
@@ -45,13 +46,13 @@ class Overview(BaseModel):
     notices: list[str]
 
 
-def read_overview(store: Store, recent: int = 10) -> Overview:
+def read_overview(store: Store) -> Overview:
     workers = fleet.live_workers(store)
     unfinished = batches.unfinished_ids(store, MOST_UNFINISHED)
     found: list[BatchStatus] = []
     notices = [eraser.UNFINISHED] if eraser.is_unfinished(store) else []
     notices += filter(None, [teams.read_team(store).warning])
-    for batch_id in dict.fromkeys(unfinished + batches.recent_ids(store, recent)):
+    for batch_id in dict.fromkeys(unfinished + batches.recent_ids(store, MOST_RECENT)):
         try:
             found.append(explained(store, batches.read_batch(store, batch_id), workers))
         except NotFoundError:

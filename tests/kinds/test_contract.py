@@ -241,8 +241,9 @@ def test_only_a_schema_with_closed_objects_is_sent_as_strict():
 )
 def test_neither_the_engine_nor_anything_below_kinds_names_one(folder):
     names = "|".join(BUILT_IN)
-    # "run" and "link" are ordinary words too, so those count only as a whole string.
-    naming = re.compile(rf"""["']({names})["']|\b(summarize|evals?)\b""")
+    # "run" and "link" are ordinary words too, so those count only as a whole string, and not where
+    # that is a field's name, as in `{"run": step.run}`.
+    naming = re.compile(rf"""["']({names})["'](?!: \w+\.\1\b)|\b(summarize|evals?)\b""")
     root = Path(jobmill.__file__).parent / folder
     sources = [path for path in root.rglob("*") if path.suffix in (".py", ".lua")]
     sources = [path for path in sources if path.name != "migrations.py"]  # Old formats name them.

@@ -64,7 +64,7 @@ def test_a_claim_takes_a_few_large_inputs(mill):
 
 def test_the_archiver_cuts_even_a_range_that_is_fixed_already(mill):
     store = mill.window.store
-    store.redis.hset(keys.ARCHIVE, "chunk_end", topic.bounds(store)[1])
+    store.redis.hset(keys.ARCHIVE, "chunk_end", topic.last_position(store))
 
     with holding_at_most():
         mill.window.archive()

@@ -12,7 +12,7 @@ import orjson
 
 from jobmill.errors import InputError, UnavailableError
 from jobmill.sizes import PAGE_BYTES
-from jobmill.store.archive.layout import Archive, is_span, position_of
+from jobmill.store.archive.layout import Archive, is_span, position_of, span_of
 from jobmill.store.archive.reading import open_archive
 from jobmill.store.connection import LONGEST_BLOCK_SECONDS, Store
 from jobmill.store.events import topic
@@ -229,9 +229,8 @@ def archived_entries(archive: Archive, after: str) -> Iterator[Entry]:
 def _reaches_back(archive: Archive, position: str) -> bool:
     if position == START:
         return False
-    names = archive.find_in_days("*/[0-9]*_*.json*")
-    starts = (order(name.rpartition("/")[2].partition("_")[0]) for name in names)
-    return any(start <= order(position) for start in starts)
+    names = filter(is_span, archive.find_in_days("*/*"))
+    return any(span_of(name)[0] <= order(position) for name in names)
 
 
 def slowest_position(store: Store) -> str | None:

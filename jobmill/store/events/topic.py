@@ -36,19 +36,17 @@ def read(
 
 def read_pages(store: Store, after: str = START, last: str | None = None) -> Iterator[list[Entry]]:
     """Up to `last`, or to where the topic ends now."""
-    last = last or bounds(store)[1]
+    last = last or last_position(store)
     while after != last and (page := read(store, after, PAGE, last)):
         yield page
         after = page[-1].position
 
 
-def bounds(store: Store) -> tuple[str, str]:
-    """The positions of the oldest entry that is kept, and of the last one ever published."""
+def last_position(store: Store) -> str:
+    """Of the last entry ever published."""
     if not store.redis.exists(store.keys.TOPIC):
-        return START, START
-    info = store.redis.xinfo_stream(store.keys.TOPIC)
-    last = info["last-generated-id"].decode()
-    return (info["first-entry"][0].decode() if info["first-entry"] else last), last
+        return START
+    return str(store.redis.xinfo_stream(store.keys.TOPIC)["last-generated-id"].decode())
 
 
 def archive_progress(store: Store) -> ArchiveProgress:

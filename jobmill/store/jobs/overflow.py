@@ -17,6 +17,7 @@ from jobmill.store.archive.layout import Archive, in_parallel
 from jobmill.store.archive.reading import open_archive
 from jobmill.store.connection import Store
 from jobmill.store.jobs.records import PAGE, read_many_fields
+from jobmill.store.memory import unfinished_batches
 
 FOLDER = "waiting"
 MARK = b"@"
@@ -73,9 +74,8 @@ def read(store: Store, file: str) -> bytes:
 
 def waiting_bytes(store: Store, *, but_for: str) -> float:
     """About how much the inputs of the team's other unfinished batches take in Redis."""
-    ids = map(bytes.decode, store.redis.zinter([store.keys.UNFINISHED, store.keys.BATCHES])[:PAGE])
-    size = 0.0
-    for fields in read_many_fields(store, [it for it in ids if it != but_for]).values():
+    others, size = [it for it in unfinished_batches(store)[:PAGE] if it != but_for], 0.0
+    for fields in read_many_fields(store, others).values():
         counts = Counts.model_validate(fields)
         size += int(fields.get("input_bytes", 0)) * (1 - counts.ended / max(counts.total, 1))
     return size

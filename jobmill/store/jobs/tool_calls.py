@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from jobmill.schemas.events import BATCH_FINISHED
 from jobmill.schemas.steps import ToolStep, moment
 from jobmill.sizes import pages
 from jobmill.store.connection import Store, decode_hash
@@ -21,9 +22,8 @@ KEPT_SECONDS = 90 * 86_400
 PAGE = 500
 LOST = "lost "
 
-_BATCH_FINISHED = "jobmill.batch.finished"
 _ENDED_FOR_GOOD = "jobmill.job.succeeded", "jobmill.job.skipped", "jobmill.job.cancelled"
-_SIGNS = b'"idempotency_key"', _BATCH_FINISHED.encode()
+_SIGNS = b'"idempotency_key"', BATCH_FINISHED.encode()
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Note:
 
     @staticmethod
     def describe(step: ToolStep) -> str:
-        noted = dict(key=step.key, run=step.run, agent=step.agent, tool=step.tool)  # noqa: C408
+        noted = {"key": step.key, "run": step.run, "agent": step.agent, "tool": step.tool}
         noted |= {"idempotency_key": step.idempotency_key, "started_at": moment()}
         return orjson.dumps(noted).decode()
 
@@ -71,7 +71,7 @@ def forget_archived(store: Store, entries: Iterable[Entry]) -> None:
                 event = orjson.loads(stored)
                 if event["type"] in _ENDED_FOR_GOOD:
                     jobs.append(str(event["subject"]))
-                elif event["type"] == _BATCH_FINISHED:
+                elif event["type"] == BATCH_FINISHED:
                     finished.append(str(event["data"]["batch_id"]))
         while store.run("forget_tool_calls", {"jobs": jobs, "finished": finished}) == b"more":
             pass

@@ -6,16 +6,10 @@
 -- returns: {'gone'} | {'taken', cursor, passed, how many events the group keeps, their bytes,
 --          ms until the next is due, ms until the last is, then position, failures, event, ...}
 --@include group
+--@include topic
 
 local SEEN_EVERY_MS = 10000
 local MOST_LOOKED_AT = 500 -- more than a member holds, so that its first event is among them
-
-local function is_earlier(a, b)
-  local a_time, a_number = string.match(a, '(%d+)-(%d+)')
-  local b_time, b_number = string.match(b, '(%d+)-(%d+)')
-  if a_time ~= b_time then return tonumber(a_time) < tonumber(b_time) end
-  return tonumber(a_number) < tonumber(b_number)
-end
 
 local function blame_the_dead(due)
   local blamed = {}
@@ -39,7 +33,7 @@ end
 
 local function read_due()
   local due = redis.call('ZRANGE', group.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_LOOKED_AT)
-  table.sort(due, is_earlier)
+  table.sort(due, function(a, b) return not is_at_or_after(a, b) end)
   return due
 end
 

@@ -9,6 +9,7 @@ local function cache_key(batch, digest)
   return '$CACHE' .. (args.cache_scopes[batch.kind] or '') .. ':' .. batch.model .. ':' .. digest
 end
 
+-- Until they expire, the cache may hold the marks that format 1 made there for running jobs.
 local function is_result(entry)
   return entry and string.sub(entry, 1, 1) == '{'
 end
