@@ -71,7 +71,7 @@ def _run_with_kills(mill: Mill, count: int) -> None:
         alive = [worker for worker in mill.workers if worker.poll() is None]
         for _ in range(WORKERS - len(alive)):
             mill.start_worker(wait=False)
-        for batch_id in batches.recent_ids(mill.store):
+        for batch_id in batches.newest_batches(mill.store, 0, 100):
             status = batches.read_status(mill.store, batch_id)
             if alive and marks and status.running and status.counts.ended >= marks[0]:
                 del marks[0]

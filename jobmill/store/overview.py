@@ -52,7 +52,7 @@ def read_overview(store: Store) -> Overview:
     found: list[BatchStatus] = []
     notices = [eraser.UNFINISHED] if eraser.is_unfinished(store) else []
     notices += filter(None, [teams.read_team(store).warning])
-    for batch_id in dict.fromkeys(unfinished + batches.recent_ids(store, MOST_RECENT)):
+    for batch_id in dict.fromkeys(unfinished + batches.newest_batches(store, 0, MOST_RECENT)):
         try:
             found.append(explained(store, batches.read_batch(store, batch_id), workers))
         except NotFoundError:

@@ -26,7 +26,6 @@ from jobmill.store.jobs.spec import FIGURE, NOTICE
 from jobmill.store.lease import Lease
 from jobmill.store.migrations import migrate
 from jobmill.store.sessions import read_turns
-from jobmill.waiting import polls
 
 PAGE = 500
 MOST_LISTED = 1000
@@ -58,9 +57,7 @@ def restore(store: Store, *, is_preview: bool = False) -> Restoration:
     try:
         parts = pairing.parts(location)
         lease = Lease(store, store.keys.RESTORER, secrets.token_hex(8), LEASE_SECONDS)
-        for _ in polls():
-            if lease.take():
-                break
+        lease.wait()
         with lease.kept():
             return _restore(lease, parts, is_preview)
     except OSError as error:

@@ -67,7 +67,8 @@ def test_short_tickets_are_held_back_for_the_results_that_they_will_leave(small,
     with pytest.raises(jobmill.RedisFullError, match="none is alive"):
         client.summarize_many(tickets(10_000))
 
-    assert 500 < client.batch(*batches.recent_ids(small.store)).status().counts.total < 2500
+    batch = client.batch(*batches.newest_batches(small.store, 0, 100))
+    assert 500 < batch.status().counts.total < 2500
     client.summarize("A single job still has room.")
 
 

@@ -54,7 +54,7 @@ def test_a_dropped_reply_to_any_script_changes_nothing(mill):
     assert len(mill.provider.calls) == 61
     assert len(mill.archived(batch.id)) == 61
     assert len(mill.events(batch.id, "jobmill.batch.finished")) == 2
-    assert batches.recent_ids(mill.store) == [batch.id]
+    assert batches.newest_batches(mill.store, 0, 100) == [batch.id]
     assert "commit refused" not in worker.log.read_text()
     assert sorted(proxy.dropped) == sorted(names)
     proxy.close()
@@ -118,7 +118,7 @@ def test_a_producer_killed_halfway_is_finished_by_the_same_command(mill, monkeyp
     assert any("nearly full" in line for line in command.stderr)
     command.kill()
     mill.redis.client.config_set("maxmemory", 0)
-    batch = mill.client().batch(*batches.recent_ids(mill.store))
+    batch = mill.client().batch(*batches.newest_batches(mill.store, 0, 100))
     stored = batch.status().counts.total
     assert 0 < stored < 200
 

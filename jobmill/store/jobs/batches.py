@@ -194,13 +194,6 @@ def read_known_fields(store: Store, batch_id: str, total: int) -> Iterator[dict[
                 yield known
 
 
-def recent_ids(store: Store, most: int | None = None) -> list[str]:
-    """Batches, newest first. Single jobs aren't listed."""
-    return [
-        found.decode() for found in store.redis.zrevrange(store.keys.BATCHES, 0, (most or 0) - 1)
-    ]
-
-
 def unfinished_ids(store: Store, most: int | None = None) -> list[str]:
     """Batches and single jobs, oldest first."""
     return [
@@ -332,6 +325,7 @@ def backlog(store: Store) -> Iterator[Backlog]:
 
 
 def newest_batches(store: Store, start: int, most: int) -> list[str]:
+    """Single jobs aren't listed."""
     return _newest(store, store.keys.BATCHES, start, most)
 
 
