@@ -120,11 +120,6 @@ class FinishedWalk:
                 after = self.after_ms[store.team] = last_ms
 
 
-def unfinished_batches(store: Store) -> list[str]:
-    """Oldest first, and without single jobs."""
-    return list(map(bytes.decode, store.redis.zinter([store.keys.UNFINISHED, store.keys.BATCHES])))
-
-
 def pack(store: Store, batch_ids: Sequence[str]) -> Iterator[None]:
     """Compress the records that can't change any more."""
     for start in range(0, len(batch_ids), BATCHES_AT_ONCE):

@@ -16,8 +16,7 @@ from jobmill.schemas.records import Counts
 from jobmill.store.archive.layout import Archive, in_parallel
 from jobmill.store.archive.reading import open_archive
 from jobmill.store.connection import Store
-from jobmill.store.jobs.records import PAGE, read_many_fields
-from jobmill.store.memory import unfinished_batches
+from jobmill.store.jobs.records import PAGE, read_many_fields, unfinished_batches
 
 FOLDER = "waiting"
 MARK = b"@"

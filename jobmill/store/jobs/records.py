@@ -72,6 +72,11 @@ def read_fields(store: Store, batch_id: str) -> Fields:
     raise _not_found(batch_id)
 
 
+def unfinished_batches(store: Store) -> list[str]:
+    """Oldest first, and without single jobs."""
+    return list(map(bytes.decode, store.redis.zinter([store.keys.UNFINISHED, store.keys.BATCHES])))
+
+
 def read_many_fields(store: Store, batch_ids: Sequence[str]) -> dict[str, Fields]:
     """Of those that Redis has."""
     hashes = store.run("read_batches", {"batches": batch_ids}) if batch_ids else []

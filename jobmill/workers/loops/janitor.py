@@ -14,6 +14,7 @@ from jobmill.store import fleet, memory
 from jobmill.store.connection import Store
 from jobmill.store.events import replay, topic
 from jobmill.store.jobs import overflow
+from jobmill.store.jobs.records import unfinished_batches
 from jobmill.store.lease import Lease
 from jobmill.store.memory import FinishedWalk, Memory
 from jobmill.waiting import polls
@@ -170,7 +171,7 @@ class Janitor(BackgroundLoop):
             yield from memory.pack(store, batch_ids)
             yield None
         for store in self._store.all_teams():
-            yield from memory.pack(store, memory.unfinished_batches(store))
+            yield from memory.pack(store, unfinished_batches(store))
 
     def _evict(self, walk: FinishedWalk, seconds: float, *, with_failed: bool = False) -> Pieces:
         for store, batch_ids in _archived_for(walk, seconds):
@@ -178,7 +179,7 @@ class Janitor(BackgroundLoop):
 
     def _evict_running(self, *, with_failed: bool = False) -> Pieces:
         for store in self._store.all_teams():
-            yield from self._evict_from(store, memory.unfinished_batches(store), with_failed)
+            yield from self._evict_from(store, unfinished_batches(store), with_failed)
 
     def _evict_from(self, store: Store, batch_ids: list[str], with_failed: bool) -> Pieces:
         for failed in memory.evict(store, batch_ids, with_failed=with_failed):
