@@ -58,6 +58,8 @@ class Backend:
     """For a Redis that others run. Embedded mode overrides what it must do itself."""
 
     is_embedded = False
+    is_an_embedded_workers = False
+    """It runs the schedules of a folder, with the settings that a command there has."""
     is_durable = True
     is_for_a_worker = False
     """Then it needs the archive, and converts the data even under an earlier release's workers."""
@@ -203,7 +205,8 @@ class Backend:
 
     @property
     def runs_local_model(self) -> bool:
-        return self.is_embedded and resolve_endpoint(self.settings).is_local
+        knows_the_model = self.is_embedded or self.is_an_embedded_workers
+        return knows_the_model and resolve_endpoint(self.settings).is_local
 
     def providers_for(self, spec: BatchSpec) -> list[str]:
         """Who will see the text. Empty while no worker is alive."""

@@ -116,7 +116,7 @@ class Worker:
         )
         fleets = {"redis_url": redis_url, "team": store.team}
         backend = Backend(settings.model_copy(update=fleets), lambda notice: None)
-        backend.store = store
+        backend.store, backend.is_an_embedded_workers = store, owns_redis
         known = load_plugins(settings).kinds | BUILT_IN
         self._loops: list[BackgroundLoop] = [
             *([Scheduler(backend)] if runs_schedules else []),

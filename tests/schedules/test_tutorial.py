@@ -77,10 +77,12 @@ def test_the_readmes_schedule_needs_neither_a_key_nor_the_local_model(embedded, 
         embedded.env |= dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "MODEL_NAME"])
         embedded.env |= {"JOBMILL_CHANNELS": f"team={slack.url}", "PYTHONPATH": embedded.folder}
         embedded.invoke(*add)
+        embedded.invoke("schedule", "pause", "monday")
 
         with Server(embedded) as server:
-            embedded.invoke(*run)
+            server.post("/v1/schedules/monday/run")  # The worker makes this run, as on Mondays.
             [message] = eventually(lambda: slack.about("Support trends · shop"))
+            embedded.invoke(*run)
             embedded.invoke("topics", "split", "shop", "t1")
 
     assert "from their own words" in message["message"]
