@@ -14,7 +14,7 @@ let latest = {};
 addEventListener("popstate", () => (latest.problem = null));
 
 // A file's name without its format, as "tickets.2026.03" of "tickets.2026.03.csv.gz".
-const stemOf = (name) => name.replace(/(?<=.)(\.([ctp]sv|tab|txt|jsonl?|ndjson|xls[xmb]?|ods|eml|mbox|parquet))?(\.(gz|zip))?$/i, "");
+export const stemOf = (name) => name.replace(/(?<=.)(\.([ctp]sv|tab|txt|jsonl?|ndjson|xls[xmb]?|ods|eml|mbox|parquet))?(\.(gz|zip))?$/i, "");
 
 // `files` are [label, path, name, options]. The server can take minutes over a large one.
 export function downloadButtons(owner, files, isOff = false) {
