@@ -121,6 +121,8 @@ def test_a_series_is_read_in_a_second_language(running, server, series):
     assert "배송 지연" in [topic.name for topic in handle.translate("ko").outcome().topics]
     assert handle.report(language="ko").summary[0].startswith("배송 지연: 49건")
     assert handle.report() == english
+    listed = server.read("/v1/series/topics", series=series, language="ko")["topics"]
+    assert "배송 지연" in {it["name"] for it in listed} - {it.name for it in handle.topics()}
 
     later = running.client().report(week(2, CHANGED), series=series).report()
     page = server.get("/v1/series/report.html", params={"series": series, "language": "ko"}).text

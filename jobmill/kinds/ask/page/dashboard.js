@@ -2,13 +2,13 @@
 
 import { action, ask } from "../actions.js";
 import { go, link, param } from "../address.js";
-import { maySteer, maySubmit, post, postOnce } from "../api.js";
+import { isAdmin, maySteer, maySubmit, post, postOnce } from "../api.js";
 import { SLOWLY, live, use } from "../data.js";
 import { h } from "../dom.js";
 import { Mistake, budgetField, form } from "../forms.js";
 import { list, useList } from "../lists.js";
 import { explainRefusal, fieldLabel, fieldName } from "../messages.js";
-import { filterBar, filters, seriesNames, ticketLinks, topicsOf } from "../pages/filters.js";
+import { filterBar, filters, seriesNames, ticketLinks, topicName } from "../pages/filters.js";
 import { ago, badge, bar, card, dotted, empty, facts, heading, loaded, loadedPage, notice, pageOf, pager, searchBox, table, value } from "../parts.js";
 import { days, dollars, number, percent, readDollars, t } from "../words.js";
 import { errorLine, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
@@ -134,7 +134,8 @@ function answered(job, top) {
 }
 
 function answerTools(job, { question, series, topic, reading, read }) {
-  const names = seriesNames() ?? [];
+  const making = (name) => live("series/settings", { series: name }, job.id).data;
+  const names = seriesNames()?.filter((name) => isAdmin() || maySteer({ submitted_by: making(name)?.owner })) ?? [];
   const track = () => ask({
     title: t("Count this in every report"),
     text: t("Each report of the series then has its new tickets judged for this question, which adds to its cost."),
@@ -170,7 +171,7 @@ function countCard(job, answer) {
       [t("Tickets read"), tickets > 0 && (isExact ? t("All") : number(read))],
       [t("Period"), period || t("Any date")],
       [t("Series"), series],
-      [t("Topic"), topic && (topicsOf(series).find(({ id }) => id === topic)?.name ?? topic)],
+      [t("Topic"), topic && (topicName(series, topic) ?? topic)],
       [t("Narrowed by"), answer.narrowed_by.map(fieldName).join(", ")],
       [t("Cost"), job.usage.cost_usd === null ? t("Unknown") : dollars(job.usage.cost_usd)]),
     tickets > 0 && h("small",

@@ -54,6 +54,7 @@ from jobmill.kinds.report.report import (
 )
 from jobmill.kinds.report.rows import CountedTicket, counted_tickets
 from jobmill.kinds.report.settings import Making
+from jobmill.llm.languages import language_name
 from jobmill.producers.backend import Backend
 from jobmill.producers.calls import Async, later
 from jobmill.schemas.values import plural
@@ -128,9 +129,10 @@ class Series:
             if self._parts.swap("making", series.stored_making, stored.packed(making)):
                 return making
 
-    def topics(self) -> list[TopicInfo]:
-        """The largest first."""
-        return topics_of(self._read())
+    def topics(self, language: str | None = None) -> list[TopicInfo]:
+        """The largest first. They have their names in `language`, if it has been given them."""
+        with (series := self._read()).speaking(language and language_name(language)):
+            return topics_of(series)
 
     def periods(self) -> list[PeriodInfo]:
         """Those that have tickets, the latest first."""

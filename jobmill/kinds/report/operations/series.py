@@ -104,10 +104,14 @@ class ListTopics(OnSeries):
 
     route = "GET /series/topics"
 
+    language: str | None = None
+    """That of the names, if the topics have been translated into it."""
+
     def run(self, backend: Backend) -> Topics:
         # The revision is read first, so that it is never later than the topics.
         series = self.opened(backend)
-        return Topics(series=self.series, revision=series.revision(), topics=series.topics())
+        revision = series.revision()
+        return Topics(series=self.series, revision=revision, topics=series.topics(self.language))
 
 
 class Periods(BaseModel):

@@ -84,9 +84,9 @@ function messageCell(row, words) {
     }[row.news];
     return [h("a.name", { href: link("schedules", row.schedule) }, `${t("Schedule {name}", { name: row.schedule })}: ${news}`), why];
   }
-  // Its last paragraph is the way to its report.
+  // Its last paragraph is the way to its report. A whole report's first one has its three lines.
   const [, body, batch] = /^(.*)\n\n[^\n]*\b(b-[\w-]+)[^\n]*$/s.exec(words?.body) ?? [];
   const kind = row.is_whole ? t("Report") : t("Changes");
-  if (batch) return [h("a.name", { href: link("batches", batch) }, words.title), h("small", kind), why, prose(body)];
+  if (batch) return [h("a.name", { href: link("batches", batch) }, words.title), h("small", kind), why, prose(row.is_whole ? body.split("\n\n")[0] : body)];
   return [jobLink(row.job_id, kind), why, !words && h("small.loading", t("Loading…"))];
 }

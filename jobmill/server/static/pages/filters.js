@@ -8,7 +8,7 @@ import { field } from "../forms.js";
 import * as kinds from "../kinds.js";
 import { fieldLabel, fieldName, fieldValue } from "../messages.js";
 import { jobLink, select } from "../parts.js";
-import { t } from "../words.js";
+import { language, t } from "../words.js";
 
 const SINGLE = ["series", "topic", "since", "until", "batch"];
 
@@ -18,7 +18,7 @@ export const narrowTo = (name, value) => narrow({ where: [...new Set([...params(
 
 // Undefined until they are known.
 export const seriesNames = () => (kinds.report ? live("series", {}, SLOWLY).data?.series : []);
-export const topicsOf = (series) => (seriesNames()?.includes(series) && live("series/topics", { series }, SLOWLY).data?.topics) || [];
+const topicsOf = (series) => (seriesNames()?.includes(series) && live("series/topics", { series, language }, SLOWLY).data?.topics) || [];
 
 // What the address names stays in its menu, even if the server no longer lists it.
 function menu(label, name, all, options, changes = {}) {
@@ -67,6 +67,9 @@ function askForCondition() {
     run: ({ name, listed, own, value }) => (name ? narrowTo(name, listed) : narrowTo(own, value)),
   });
 }
+
+// In the reader's language, if the series has it.
+export const topicName = (series, topic) => topicsOf(series).find(({ id }) => id === topic)?.name;
 
 // Leads to a ticket's job, and to its place in the help desk. That comes from a file or a service, so it may be anything.
 export function ticketLinks({ job_id: job, id }, ownUrl, series) {

@@ -136,7 +136,9 @@ function schedulePage(name) {
     const mayChange = maySteer({ submitted_by: schedule.owner });
     if (param("change") && mayChange) return changePage(schedule);
     const writes = { note: t("Private notes"), tags: t("Tags") };
-    const [spent, most] = [dollars(spentThisMonth(schedule)), schedule.monthly_budget_usd];
+    const spent = spentThisMonth(schedule);
+    // Without a price nothing is counted, and no budget holds.
+    const most = schedule.monthly_budget_usd ?? (spent > 0 && USUAL_MONTHLY_USD);
     return [
       heading(name, {
         parent: { href: link("schedules"), text: t("Schedules") },
@@ -153,7 +155,7 @@ function schedulePage(name) {
         [t("Writes back"), [given.write_back ?? []].flat().map((what) => writes[what]).join(", ")],
         [t("Sent to"), schedule.command === "report" && (given.notify?.join(", ") || t("Nobody"))],
         [t("Told of trouble"), schedule.notify.join(", ") || t("Nobody")],
-        [t("This month"), most ? t("{spent} of {budget}", { spent, budget: dollars(most) }) : spent],
+        [t("This month"), most && t("{spent} of {budget}", { spent: dollars(spent), budget: dollars(most) })],
         [t("Added by"), schedule.owner])),
       card(t("Runs"), null, schedule.runs.length ? runTable(schedule) : empty(t("It hasn't run yet."))),
     ];
@@ -167,8 +169,8 @@ function runTable({ runs, timezone }) {
       h("small", run.problem && whyOf(run).text, " ", run.retry_at && t("The next try is at {time}.", { time: inZone(run.retry_at, timezone) })),
     ]],
     [t("State"), "state", runBadge],
-    [t("New inputs"), "figure", (run) => (hasEnded(run) ? number(run.new_inputs) : "–")],
-    [t("Cost"), "figure", (run) => dollars(run.cost_usd)],
+    [t("Newly read"), "figure", (run) => (hasEnded(run) ? number(run.new_inputs) : "–")],
+    [t("Cost"), "figure", (run) => dollars(run.cost_usd || (run.new_inputs ? null : 0))],
   ], (run) => run.number);
 }
 

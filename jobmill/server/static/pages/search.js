@@ -11,7 +11,7 @@ import { badge, card, empty, heading, loaded, notice, pageOf, pager, prose, tabl
 import { days, number, t } from "../words.js";
 import { outcome } from "../work.js";
 import { columnChart, shifted } from "./columns.js";
-import { filterBar, filters, narrow, narrowTo, ticketLinks } from "./filters.js";
+import { filterBar, filters, narrow, narrowTo, ticketLinks, topicName } from "./filters.js";
 
 const PAGE = 20;
 const MOST_PERIODS = 60;
@@ -96,7 +96,8 @@ function resultTable({ results, days: dates }) {
   return table(results.map((result, place) => ({ ...result, day: dates[place] })), [
     [t("Id"), "id", (result) => ticketLinks(result, result.metadata.url, param("series"))],
     [t("Result"), "whole", (result) => (result.erased ? h("p.muted", t("Its text has been erased.")) : [
-      result.topic_name && h("button.link.name", { title: t("Show only these"), onclick: () => narrow({ topic: result.topic }) }, result.topic_name),
+      result.topic_name && h("button.link.name", { title: t("Show only these"), onclick: () => narrow({ topic: result.topic }) },
+        topicName(param("series"), result.topic) ?? result.topic_name),
       !result.summary.length && typeof result.excerpt === "string" && prose(result.excerpt),
       outcome(result, chip),
     ])],
