@@ -272,7 +272,9 @@ def test_a_reader_is_offered_nothing_and_another_team_is_told_what_to_set(page, 
         expect(main(page)).to_contain_text(shown)
         expect(main(page).locator("form, button, .button")).to_have_count(0)
 
+    page.visit("new")
     page.evaluate(SIGN_IN, "south-secret")
+    expect(page.locator("nav")).to_contain_text("guest")
     from_the_menu(page, "한국어")
     for address, shown in {
         "sources": "JOBMILL_SOURCES=south/zendesk://SUBDOMAIN",
