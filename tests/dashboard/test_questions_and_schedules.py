@@ -72,6 +72,12 @@ def field(place, label):
     return place.locator("label").filter(has_text=re.compile(f"^{label}")).locator("input, select")
 
 
+def tick(page, label):
+    """By keyboard, since what is still loading above it may move it."""
+    field(page, label).press("Space")
+    expect(field(page, label)).to_be_checked()
+
+
 def test_a_search_is_narrowed_step_by_step_and_back_undoes_each(page):
     page.visit("sessions")
     page.get_by_label("Search all results").fill("order")
@@ -134,13 +140,13 @@ def test_write_back_needs_a_confirmation_and_the_source_says_what_became_of_it(p
     page.visit("sources")
     press(link(card(page, desk.address), "Summarize…"))
 
-    field(page, "Add each summary").check()
+    tick(page, "Add each summary")
     expect(page.locator(".price")).to_contain_text("Tickets2")
     press(button(page, "Start"))
     expect(field(page, "Yes, change the tickets")).to_be_focused()
     assert_usable(page)
     assert desk.writes == []
-    field(page, "Yes, change the tickets").check()
+    tick(page, "Yes, change the tickets")
     not_yet = {"error": {"code": "still_reading", "message": "Ask again."}}
     starting = re.compile("summary-batches")
     page.route(starting, lambda it: it.fulfill(status=503, json=not_yet), times=1)
@@ -165,7 +171,7 @@ def test_a_schedule_is_added_in_plain_words_and_its_failure_reaches_home(page, m
     field(page, "Time of day").fill("08:30")
     field(page, "Time zone").select_option("other")
     field(page, "Which time zone").select_option("Asia/Seoul")
-    field(page, "room").check()
+    tick(page, "room")
     expect(page.locator(".next-runs li")).to_contain_text([re.compile(" 1, .*08:30")] * 5)
     press(button(page, "Add the schedule"))
 
@@ -215,7 +221,7 @@ def test_a_scheduled_report_is_sent_and_the_alerts_page_has_its_words(page, mill
         desk.open(ticket["text"], days_ago=1)
     page.visit("schedules?add=true&series=Desk")
     field(page, "Name").fill("every monday")
-    field(page, "room").check()
+    tick(page, "room")
     expect(page.locator(".price")).to_contain_text("Tickets6")
     press(button(page, "Add the schedule"))
     press(button(page, "Run now"))

@@ -2,12 +2,13 @@
 
 import { SLOWLY, live } from "../data.js";
 import { h } from "../dom.js";
-import { loaded } from "../parts.js";
+import { explainRefusal } from "../messages.js";
 import { language, t } from "../words.js";
 import { ownZone, zoneOf } from "./source_form.js";
 
 const WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 const LAST_COMMON_DAY = 28;
+const TIMES_SHOWN = 5;
 
 // 1 January 2023 was a Sunday.
 const weekdayName = (day) => new Date(Date.UTC(2023, 0, 1 + WEEKDAYS.indexOf(day))).toLocaleDateString(language, { weekday: "long", timeZone: "UTC" });
@@ -69,7 +70,10 @@ export function timeFields(values, isFinal, { cron, timezone = ownZone() }) {
   ];
 }
 
+// Its lines are there before their times, so that what is below doesn't slide from under a finger.
 function nextRuns(cron, timezone) {
+  const { data, error } = live("schedule-times", { cron, timezone }, SLOWLY);
+  const lines = data?.times.map((moment) => inZone(moment, timezone)) ?? Array(TIMES_SHOWN).fill("…");
   return h("div.quote.next-runs", { "aria-live": "polite" }, h("small", t("Next runs")),
-    loaded(live("schedule-times", { cron, timezone }, SLOWLY), ({ times }) => h("ul", times.map((moment) => h("li", inZone(moment, timezone))))));
+    error ? h("p.bad", explainRefusal(error)) : h("ul", lines.map((line) => h("li", line))));
 }
