@@ -147,7 +147,8 @@ function release() {
 }
 
 addEventListener("mousedown", () => (pressed ??= setTimeout(release, LONGEST_PRESS_MS)));
-addEventListener("click", release);
+// A tick box tells of its change only after the click, and a drawing in between would undo that.
+addEventListener("click", ({ target }) => (target.matches("input") ? setTimeout(release) : release()));
 
 onRedraw(() => pressed || draw());
 setInterval(redraw, 1000);
