@@ -4,7 +4,7 @@ import hashlib
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from jobmill.errors import InputError
 from jobmill.llm import local
@@ -40,6 +40,8 @@ class Endpoint:
     """False for a fallback on another server, which mustn't see the headers that they set."""
     price: tuple[float, float] | None = None
     """A fallback's own."""
+    local_source: str = ""
+    """Of a local model but the default. Two files of one name mustn't share cached results."""
 
     @property
     def is_local(self) -> bool:
@@ -47,7 +49,7 @@ class Endpoint:
 
     @property
     def id(self) -> str:
-        return server_id(self.base_url)
+        return server_id(self.base_url or quote(self.local_source, errors="replace"))
 
     @property
     def title(self) -> str:
@@ -93,6 +95,7 @@ def resolve_endpoint(settings: Settings) -> Endpoint:
             local.model_name(settings.local_model),
             concurrency=settings.concurrency or LOCAL_SLOTS,
             timeout_seconds=settings.call_timeout_seconds or 1800,
+            local_source="" if settings.local_model == local.DEFAULT else settings.local_model,
         )
 
     if provider == "huggingface":

@@ -16,7 +16,7 @@ from jobmill.errors import InputError, JobmillError
 from jobmill.llm.languages import likely_language
 from jobmill.settings import Settings
 
-_DEFAULT: str = Settings.model_fields["local_model"].default
+DEFAULT: str = Settings.model_fields["local_model"].default
 _HUB = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/|hf://)?(?P<repo>\w[\w.-]{0,95}/\w[\w.-]{0,95})"
     r"(?:(?::|/(?:(?:blob|resolve)/main/)?)(?P<choice>\w[\w./+-]{0,200})?)?",
@@ -43,7 +43,7 @@ def parse(spec: str) -> Path | HubModel:
         return HubModel(hub["repo"], hub["choice"])
     raise InputError(
         f"JOBMILL_LOCAL_MODEL is {spec[:200]!r}, but there is no such file. Give the path of a"
-        f" GGUF file, or a Hugging Face repo such as {_DEFAULT}."
+        f" GGUF file, or a Hugging Face repo such as {DEFAULT}."
     )
 
 
