@@ -82,8 +82,7 @@ class Settings(BaseSettings):
     local_model: str = "ibm-granite/granite-3.3-2b-instruct"
     """A GGUF file, a folder, or a Hugging Face repo: `owner/name-GGUF` (which prefers `Q4_K_M`),
     `owner/name-GGUF:Q8_0`, `owner/name-GGUF/file.gguf` or that file's URL. Safetensors are
-    converted only for Granite 3's dense models, SmolLM2 (which writes only English) and their
-    fine-tunes."""
+    converted only for Granite 3, SmolLM2 (which writes only English) and their fine-tunes."""
     embedding_model: str | None = None
     """An embedding model at the provider, for the topics of new reports and series. Default: a
     local model."""

@@ -28,7 +28,12 @@ _SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _BLOCK_ROWS = 2048
-_SPLITTERS = {("granite", "ByteLevel"): "refact", ("llama", "Digits", "ByteLevel"): "smollm"}
+_JOINED = "block_sparse_moe.input_linear.weight"
+_SPLITTERS = {
+    ("granite", "ByteLevel"): "refact",
+    ("granitemoe", "ByteLevel"): "refact",
+    ("llama", "Digits", "ByteLevel"): "smollm",
+}
 """llama.cpp's name for how text is split before tokenizing, by architecture and steps."""
 
 
@@ -117,6 +122,8 @@ class _Tensor:
     offset: int
     dtype: str
     shape: tuple[int, ...]
+    half: int | None = None
+    """Which of each expert's two matrices it is, where they are stored as one."""
 
 
 def describe(folder: Path, name: str) -> Description:
@@ -169,7 +176,10 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
-    if config["model_type"] == "granite":  # A Llama with four more constants.
+    if config["model_type"] == "granitemoe":
+        writer.add_expert_count(config["num_local_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+    if config["model_type"].startswith("granite"):  # A Llama with four more constants.
         writer.add_attention_scale(config["attention_multiplier"])
         writer.add_embedding_scale(config["embedding_multiplier"])
         writer.add_residual_scale(config["residual_multiplier"])
@@ -204,9 +214,16 @@ def _tensors(folder: Path) -> Iterator[_Tensor]:
             size = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(min(size, path.stat().st_size)))
         for name, entry in header.items():
-            if name.endswith(".weight"):
-                offset = 8 + size + entry["data_offsets"][0]
-                yield _Tensor(name, path, offset, entry["dtype"], tuple(entry["shape"]))
+            if not name.endswith(".weight"):
+                continue
+            place = path, 8 + size + entry["data_offsets"][0], entry["dtype"]
+            if name.endswith(_JOINED):
+                experts, rows, columns = entry["shape"]
+                for half, part in enumerate(["gate", "up"]):
+                    own = name.replace(_JOINED, f"mlp.experts.{part}_proj.weight")
+                    yield _Tensor(own, *place, (experts, rows // 2, columns), half)
+            else:
+                yield _Tensor(name, *place, tuple(entry["shape"]))
 
 
 def _write_weights(writer: Any, config: dict[str, Any], tensors: list[_Tensor]) -> None:
@@ -234,13 +251,15 @@ def _write_weights(writer: Any, config: dict[str, Any], tensors: list[_Tensor]) 
 def _precision(tensor: _Tensor, config: dict[str, Any]) -> Any:
     """Four bits are twice as fast as eight, but too coarse for embeddings and tiny models."""
     kinds = gguf.GGMLQuantizationType
-    if len(tensor.shape) == 1:
+    if len(tensor.shape) == 1 or ".router." in tensor.name:
         return kinds.F32
     return kinds.Q4_0 if ".layers." in tensor.name and config["hidden_size"] >= 2048 else kinds.Q8_0
 
 
 def _blocks(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:
-    stored = np.memmap(tensor.file, _STORED_AS[tensor.dtype], "r", tensor.offset, tensor.shape)
+    shape = (tensor.shape[0], 1 if tensor.half is None else 2, *tensor.shape[1:])
+    whole = np.memmap(tensor.file, _STORED_AS[tensor.dtype], "r", tensor.offset, shape)
+    stored = whole[:, tensor.half or 0]
     for start in range(0, len(stored), _BLOCK_ROWS):
         rows = np.asarray(stored[start : start + _BLOCK_ROWS])
         if tensor.dtype == "BF16":  # The upper half of a float32.

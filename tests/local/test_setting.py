@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jobmill.errors import InputError
+from jobmill.llm.endpoint import resolve_endpoint
 from jobmill.llm.local import (
     HubModel,
     ensure_model,
@@ -15,9 +16,16 @@ from jobmill.llm.local import (
     model_name,
     parse,
 )
+from jobmill.settings import Settings
 from tests.support.mill import tickets
 
 ENGLISH_ONLY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SCALES = {
+    "attention_multiplier": 0.5,
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.25,
+    "logits_scaling": 8.0,
+}
 
 
 @pytest.fixture
@@ -88,11 +96,24 @@ def folder(tmp_path, monkeypatch):
     }
     for name, content in files.items():
         (tmp_path / name).write_text(json.dumps(content))
-    data = np.arange(8, dtype="<f2").repeat(32).tobytes()
-    entry = {"dtype": "F16", "shape": [8, 32], "data_offsets": [0, len(data)]}
-    header = json.dumps({"model.layers.0.self_attn.k_proj.weight": entry}).encode()
-    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data)
+    write_tensor(tmp_path, "self_attn.k_proj", [8, 32])
     return tmp_path
+
+
+def write_tensor(folder, name, shape):
+    data = np.arange(8, dtype="<f2").repeat(32).tobytes()
+    entry = {"dtype": "F16", "shape": shape, "data_offsets": [0, len(data)]}
+    header = json.dumps({f"model.layers.0.{name}.weight": entry}).encode()
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data)
+
+
+def as_granite(folder, **config):
+    for name, changes in {
+        "config.json": config | SCALES,
+        "tokenizer.json": {"pre_tokenizer": {"type": "ByteLevel"}},
+    }.items():
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+    return gguf.GGUFReader(ensure_model(str(folder)))
 
 
 def test_a_folder_is_converted_with_rotary_pairs_side_by_side(folder):
@@ -103,20 +124,33 @@ def test_a_folder_is_converted_with_rotary_pairs_side_by_side(folder):
 
 
 def test_granite_keeps_its_architecture_scales_and_splitter(folder):
-    scales = {"attention_multiplier": 0.5, "embedding_multiplier": 12.0}
-    scales |= {"residual_multiplier": 0.25, "logits_scaling": 8.0}
-    for name, changes in {
-        "config.json": {"model_type": "granite", **scales},
-        "tokenizer.json": {"pre_tokenizer": {"type": "ByteLevel"}},
-    }.items():
-        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
-
-    fields = gguf.GGUFReader(ensure_model(str(folder))).fields
+    fields = as_granite(folder, model_type="granite").fields
 
     names = ["attention.scale", "embedding_scale", "residual_scale", "logit_scale"]
-    assert [fields[f"granite.{name}"].contents() for name in names] == list(scales.values())
+    assert [fields[f"granite.{name}"].contents() for name in names] == list(SCALES.values())
     assert fields["general.architecture"].contents() == "granite"
     assert fields["tokenizer.ggml.pre"].contents() == "refact"
+
+
+def test_each_experts_joined_matrix_is_parted_into_its_gate_and_its_input(folder):
+    write_tensor(folder, "block_sparse_moe.input_linear", [2, 4, 32])
+
+    model = as_granite(folder, model_type="granitemoe", num_local_experts=2, num_experts_per_tok=1)
+
+    rows = {it.name: gguf.dequantize(it.data, it.tensor_type)[..., 0] for it in model.tensors}
+    assert {name: each.round().tolist() for name, each in rows.items()} == {
+        "blk.0.ffn_gate_exps.weight": [[0, 1], [4, 5]],
+        "blk.0.ffn_up_exps.weight": [[2, 3], [6, 7]],
+    }
+    assert model.fields["granitemoe.expert_used_count"].contents() == 1
+
+
+def test_local_models_of_one_name_share_no_cached_results():
+    specs = "./a/model.gguf", "./b/model.gguf", "one/model", "other/model"
+
+    endpoints = [resolve_endpoint(Settings(provider="local", local_model=it)) for it in specs]
+
+    assert {it.model for it in endpoints} == {"model"} and len({it.id for it in endpoints}) == 4
 
 
 @pytest.mark.parametrize("kept", [0, 20, -1])
