@@ -20,10 +20,13 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 PATIENCE_MS = 1000 * int(os.environ.get("BROWSER_PATIENCE", 60))
 _START_AFRESH = """async (token) => {
+  delete document.hidden;
   sessionStorage.clear();
   document.querySelector("nav [lang=en], header [lang=en]")?.click();
   (await import("./static/api.js")).signIn(token);
 }"""
+# A hidden page asks the server for nothing, so it costs no time while the other is in use.
+_HIDE = "void Object.defineProperty(document, 'hidden', { value: true, configurable: true })"
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -83,7 +86,7 @@ def _pages(browser):
 
 @pytest.fixture(params=SCREENS)
 def page(request, browser, _pages, server):
-    """Signed in and in English, on a page that asks the server for nothing.
+    """Signed in and in English, on the page for uploads.
 
     Fails a test in which a script throws, breaks the policy, or leaves loopback.
     """
@@ -101,5 +104,6 @@ def page(request, browser, _pages, server):
         page.unroute_all(behavior="ignoreErrors")
         page.mouse.move(0, 0)
         page.visit("new")
+        page.evaluate(_HIDE)
         _pages[request.param] = page
     assert not problems

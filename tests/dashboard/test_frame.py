@@ -487,12 +487,14 @@ def test_the_upload_form_keeps_what_was_chosen_and_nothing_else(page, server, mi
     expect(estimate).to_contain_text("Tick at least one column")
     expect(page.locator(".columns :checked")).to_have_count(0)
     page.get_by_role("checkbox", name="subject").check()
+    page.get_by_label("Mask personal data").click()
 
     from_the_menu(page, "Batches")
     expect(page.get_by_role("heading", level=1)).to_have_text("Batches")
     press(page.get_by_role("link", name="Upload"))
     press(page.get_by_role("link", name="Continue"))
     expect(page.locator(".columns .tick:has(:checked) .name")).to_have_text(["subject"])
+    expect(page.get_by_label("Mask personal data")).to_be_checked()
 
     page.get_by_label("Fields").select_option("own")
     page.get_by_label("Field name").fill("team")
@@ -519,7 +521,7 @@ def test_the_upload_form_keeps_what_was_chosen_and_nothing_else(page, server, mi
     with page.expect_download() as download:
         press(button(page, "CSV"))
     assert download.value.suggested_filename == "tickets.2026.03-results.csv"
-    page.visit("new?prompt=Be+brief.&text_column=subject")
+    page.visit("new?prompt=Be+brief.&redact=true&text_column=subject")
     page.get_by_label("Choose a file").set_input_files(second)
     expect(estimate).to_contain_text("Tickets1CostFreeReused, at no cost1")
     expect(estimate.get_by_role("alert")).to_be_empty()

@@ -14,6 +14,7 @@ export const notice = (tone, ...content) => h(`div.notice.${tone}`, content);
 export const empty = (...content) => h("p.empty", content);
 export const ago = (moment) => moment && h("time", { datetime: moment, title: dateAndTime(moment) }, fromNow(moment));
 export const dotted = (...items) => items.filter(Boolean).map((item, place) => [place > 0 && " · ", item]);
+export const unbroken = (id) => h("span.unbroken", id);
 export const sessionLink = (id) => h("a", { href: link("sessions", id) }, id);
 export const jobLink = (id, text = id) => h("a", { href: link("jobs", id) }, text);
 

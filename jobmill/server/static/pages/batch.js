@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import * as kinds from "../kinds.js";
 import { arrivals, list, useList } from "../lists.js";
 import { plainly } from "../messages.js";
-import { ago, card, dotted, facts, heading, jobLink, loaded, loadedPage, notice, pageOf, pager, select, shortened, table } from "../parts.js";
+import { ago, card, dotted, facts, heading, jobLink, loaded, loadedPage, notice, pageOf, pager, select, shortened, table, unbroken } from "../parts.js";
 import { dollars, duration, number, t } from "../words.js";
 import {
   batchTable, doneOf, errorLine, failedAgain, kindName, modelName, nameOf, progress, retry, stateBadge, stateOf, steering, whyNotice, wordsOf,
@@ -54,7 +54,7 @@ function batchPage(id) {
       heading(nameOf(batch), {
         parent: own.parent ?? { href: link("batches"), text: t("Batches") },
         state: !param("beside") && stateBadge(state),
-        about: dotted(kindName(batch), modelName(batch), batch.submitted_by, ago(batch.created_at), batch.id),
+        about: dotted(kindName(batch), modelName(batch), batch.submitted_by, ago(batch.created_at), unbroken(batch.id)),
         tools: own.instead ? retryButton(batch) : own.tools || steering(batch),
       }),
       state.tone !== "busy" && whyNotice(state),

@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import * as kinds from "../kinds.js";
 import { arrivals, list, useList } from "../lists.js";
 import { explainPause } from "../messages.js";
-import { ago, badge, card, dotted, empty, facts, folded, heading, jobLink, loaded, loadedPage, notice, prose, select, sessionLink, table, value } from "../parts.js";
+import { ago, badge, card, dotted, empty, facts, folded, heading, jobLink, loaded, loadedPage, notice, prose, select, sessionLink, table, unbroken, value } from "../parts.js";
 import { dollars, number, t } from "../words.js";
 import { failedAgain, kindName, modelName, nameOf, outcome, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
 import { approvalsOf } from "./approvals.js";
@@ -68,7 +68,7 @@ export function jobPage(id) {
       heading(title, {
         parent: batch && !isSingle ? { href: link("batches", batch.id), text: nameOf(batch) } : { href: link("jobs"), text: t("Jobs") },
         state: result ? statusBadge(result.status) : state && stateBadge(state),
-        about: dotted(kindName(job), result?.session && sessionLink(result.session), job.submitted_by, ago(job.created_at), title !== id && id),
+        about: dotted(kindName(job), result?.session && sessionLink(result.session), job.submitted_by, ago(job.created_at), title !== id && unbroken(id)),
         tools: [kinds[job.kind]?.ofJob?.(id), isSingle && [steering(batch), retryButton(job)]],
       }),
       result?.status === "failed" && job.retries > 0 && notice("warn", dotted(failedAgain(job.retries), ago(job.finished_at))),

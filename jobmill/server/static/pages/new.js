@@ -39,7 +39,7 @@ addEventListener("popstate", () => Object.assign(start, { isWanted: false, probl
 function newPage() {
   const { title } = maker();
   if (!maySubmit()) return [heading(title), notice("warn", t("Your token doesn't allow this."))];
-  if (!param("upload")) return [heading(title, { about: param("make") && param("series") }), dropZone()];
+  if (!param("upload")) return [param("make") ? heading(title, { about: param("series") }) : heading(t("Upload")), dropZone()];
   inherit(maker().inherited?.() ?? {});
   const source = usePreview();
   if (source.error?.code === "upload_gone") forgetForm(param("upload"));
