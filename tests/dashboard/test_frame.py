@@ -242,7 +242,7 @@ def test_states_are_honest_and_steering_is_safe(page, server, mill):
     expect(button(page, "Resume")).to_be_enabled()
     expect(page.locator(".notice")).to_contain_text("Paused by hand")
     assert waiting.status().state == "paused"
-    from_the_menu(page, "Home")
+    page.visit("?unfold=needs")
     press(page.get_by_role("link", name=f"{waiting.status().name}: Paused by hand"))
 
     monitor._sample()
@@ -323,7 +323,7 @@ def test_a_session_shows_its_memory_and_its_failed_turns(page, server, mill):
     memory = {"summary": ["A parcel is late."], "quotes": quotes, "turns": 1}
     exported = {"format_version": 1, "id": name, "history": ["First", "Second"], "memory": memory}
     mill.client().import_session(exported)
-    mill.provider.reply = lambda call: error(400)
+    mill.provider.reply = lambda call: error(400) if "onerror" in call.prompt else reply(call)
     failed = server.finish("runs", session=name, text=MARKUP)["id"]
     page.visit("sessions")
     press(page.get_by_role("link", name=name))
