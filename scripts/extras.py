@@ -79,6 +79,11 @@ def use_parquet(mill: Installed) -> None:
     mill.run("summarize", "out.parquet", "--text-column", "summary", "--dry-run")
 
 
+def use_sql(mill: Installed) -> None:
+    mill.summarize(3)
+    assert mill.run("sql", "SELECT 11 * count(*) AS n FROM results").stdout.split()[-1] == "33"
+
+
 def use_s3(mill: Installed) -> None:
     with private_s3() as s3:
         s3.create_bucket(Bucket="archive")
@@ -94,5 +99,6 @@ USES = {
     "mcp": use_mcp,
     "otel": use_otel,
     "parquet": use_parquet,
+    "sql": use_sql,
     "s3": use_s3,
 }
