@@ -69,5 +69,4 @@ def _templates(package: str) -> "Environment":
 
 @cache
 def catalog(language: str) -> dict[str, str]:
-    parts = (part for part in files(__package__).iterdir() if part.name.startswith(f"{language}."))
-    return dict(line for part in parts for line in json.loads(part.read_bytes()).items())
+    return {} if language == "en" else json.loads((files(__package__) / "ko.json").read_bytes())

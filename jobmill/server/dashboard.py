@@ -1,6 +1,5 @@
 """The dashboard's files: the frame's, the kinds', and those that are joined from them."""
 
-import json
 import re
 from importlib.resources import files
 
@@ -8,7 +7,6 @@ from fastapi import APIRouter, Response
 from starlette.exceptions import HTTPException
 
 from jobmill.kinds.catalog import BUILT_IN
-from jobmill.pages import catalog
 
 # Not left to `mimetypes`, whose answers differ between machines.
 _MEDIA_TYPES = {
@@ -30,7 +28,6 @@ _STATIC = {
     for file in (folder.iterdir() if folder.is_dir() else ())
     if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
-_STATIC["ko.json"] = json.dumps(catalog("ko"), ensure_ascii=False).encode()
 _SCREENS = sorted(name for name in _STATIC if re.search(r"^pages/|/dashboard\.|/view\.css", name))
 _STATIC["pages.css"] += b"".join(_STATIC[name] for name in _SCREENS if name.endswith(".css"))
 _STATIC["all.js"] = (

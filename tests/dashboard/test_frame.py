@@ -613,7 +613,7 @@ def test_every_text_has_its_korean_with_the_same_values():
         calls = re.findall(r'\bt\(\s*((?:".*?"\s*)+)', file.read_text("utf-8"))
         used |= {"".join(re.findall('"(.*?)"', call)) for call in calls}
     korean = catalog("ko")
-    assert used - korean.keys() == set()
+    assert used == korean.keys()
     for english, text in korean.items():
         values = [set(re.findall(r"{\w+}", one)) - {"{unit}"} for one in (english, text)]
         assert values[0] == values[1], english
