@@ -97,16 +97,19 @@ class Pull(Files):
         backend.start_worker(needs_model=is_run and self.needs_model)
         feed = self._feed = StoredFeed.of(backend.store, plan)
         is_request = backend.adapter.face == "http" and not backend.adapter.is_scheduled
-        asked, started = feed.ask(starts_over=self.starts_over), time.monotonic()
+        left = feed.rejoin(starts_over=self.starts_over) if is_request else None
+        asked, started = left or feed.ask(starts_over=self.starts_over), time.monotonic()
         for is_time_to_say in backend.adapter.while_wanted(_attending(backend, address)):
             if isinstance(found := feed.outcome(asked), Pulled):
                 break
             progress = f"Reading {address}, within its rate limit{found and f': {found}'}."
             if is_request and time.monotonic() > started + HTTP_WAIT_SECONDS:
+                feed.leave(starts_over=self.starts_over)
                 raise StillReading(f"{progress} The workers go on. Ask again.")
             if is_time_to_say:
                 backend.adapter.narrate(progress)
         assert isinstance(found, Pulled)
+        feed.collected()
         if found.problem:
             raise (UnavailableError if found.may_pass else InputError)(
                 f"{address}: {found.problem}"

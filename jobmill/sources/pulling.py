@@ -15,7 +15,7 @@ from jobmill.schemas.values import plural
 from jobmill.sources.mapping import mapped
 from jobmill.sources.source import Source, SourceChange, SourceTicket
 from jobmill.store import memory
-from jobmill.store.feeds import PAGE, PLACE_SECONDS, SAMPLE_SECONDS, StoredFeed, change, source_id
+from jobmill.store.feeds import PAGE, SAMPLE_SECONDS, StoredFeed, change, source_id
 
 T = TypeVar("T")
 
@@ -196,6 +196,5 @@ class Puller:
 
     def _tell(self, progress: str) -> None:
         feed = self._feed
-        seconds = PLACE_SECONDS if self._plan.sample is None else SAMPLE_SECONDS
-        told = ("HSET", feed.key, "progress", progress), ("EXPIRE", feed.key, seconds)
+        told = ("HSET", feed.key, "progress", progress), feed.renewal()
         feed.apply(change(*told, only_if=(feed.key, "plan")))

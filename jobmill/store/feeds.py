@@ -28,6 +28,8 @@ Change = dict[str, Any]
 PLACE_SECONDS = 400 * 86_400
 IN_USE_SECONDS = 35 * 86_400
 SAMPLE_SECONDS = 600
+LEFT_SECONDS = 3600
+"""How long a reading that has ended waits for the request that left it."""
 PAGE = 100
 WRITTEN = "written:"
 """Starts the field of a feed's hash that counts its writes with one outcome."""
@@ -94,6 +96,9 @@ class StoredFeed:
         """Whether it has also been read with success."""
         return self.is_recent() and "submitted" in self.state()
 
+    def renewal(self) -> Command:
+        return "EXPIRE", self.key, PLACE_SECONDS if self.plan.sample is None else SAMPLE_SECONDS
+
     def apply(self, *changes: Change) -> None:
         fence = {"lease": self.lease.key, "holder": self.lease.holder} if self.lease else {}
         if self.store.run("change_feed", fence | {"changes": changes}) == b"stale":
@@ -115,9 +120,31 @@ class StoredFeed:
         """Have a worker read what has changed. Returns the number that `outcome` takes."""
         asked = int(self.state().get("asked", 0)) + 1
         fields = ["plan", self.plan, "asked", asked, *["starts_over", 1] * starts_over]
-        seconds = PLACE_SECONDS if self.plan.sample is None else SAMPLE_SECONDS
-        self.wake(("HSET", self.key, *fields), ("EXPIRE", self.key, seconds))
+        self.wake(("HSET", self.key, *fields), ("HDEL", self.key, "left"), self.renewal())
         return asked
+
+    def leave(self, *, starts_over: bool) -> None:
+        """Stop waiting for the reading, which the same request can `rejoin`."""
+        left = ("HSET", self.key, "left", int(starts_over))
+        self.apply(change(left, self.renewal(), only_if=(self.key, "plan")))
+
+    def rejoin(self, *, starts_over: bool) -> int | None:
+        """As `ask`, for a reading that was left. A new one might again outlast the request."""
+        state = self.state()
+        if state.get("left") != str(int(starts_over)):
+            return None
+        if Feed.model_validate_json(state["plan"]) != self.plan:
+            return None
+        if state["asked"] == state.get("answered"):
+            ended = Pulled.model_validate_json(state["outcome"])
+            is_recent = ended.at and time.time() < ended.at.timestamp() + LEFT_SECONDS
+            if not (is_recent and (ended.problem or self.store.redis.exists(self.owed))):
+                return None
+        return int(state["asked"])
+
+    def collected(self) -> None:
+        """The reading's outcome has been taken, so the next request gets another."""
+        self.apply(change(("HDEL", self.key, "left")))
 
     def outcome(self, asked: int) -> Pulled | str:
         """Until there is one, a line on how far the worker has come."""
