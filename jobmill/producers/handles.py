@@ -358,6 +358,10 @@ class View:
         """The same for the same inputs, by which a schedule sees that none are coming."""
         return (self.stored.inputs_digest or "") if self.stored.counts.total else ""
 
+    def passed_over(self) -> int:
+        """How many of its skipped inputs were new, and have been put to use without a job."""
+        return 0
+
     def message(self, detail: str) -> Message | None:
         """What one of its jobs has had posted. Raises `NotFinishedError` until it can be said."""
         return None

@@ -280,6 +280,9 @@ class _Attendant:
                 self._wait_for(unfinished)
                 return
             faults = [fault for batch in chain for fault in view_of(self.backend, batch).faults()]
+            digest = (view := view_of(self.backend, chain[0])).input_digest()
+            # No cache has these, so only the digest tells that they have come before.
+            passed_over = view.passed_over() if digest != self.schedule.input_digest else 0
         except LostError:
             self._update(state="starting", batch_ids=[])
             return
@@ -289,8 +292,7 @@ class _Attendant:
             self._end(_worded(error))
             return
         counts = [batch.counts for batch in chain if batch.id in self.run.batch_ids]
-        new = sum(it.total - it.skipped - it.cached for it in counts)
-        digest = view_of(self.backend, chain[0]).input_digest()
+        new = passed_over + sum(it.total - it.skipped - it.cached for it in counts)
         self._end(_worded(" ".join(faults)) or None, new, digest)
 
     def _chain(self, batch_id: str | None) -> Iterator[StoredBatch]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from datetime import date, timedelta
 from itertools import count
 
@@ -9,6 +10,7 @@ import pytest
 
 import jobmill
 from jobmill.producers import pulls
+from jobmill.producers.backend import Adapter
 from jobmill.store import fleet, lasting
 from jobmill.store.events import topic
 from tests.http.serving import Server
@@ -332,8 +334,9 @@ def test_a_scheduled_report_that_reads_a_part_tags_every_ticket(running, zendesk
     words = "report", zendesk.address, "--series", "part", "--read", 12, "--write-back", "tags"
     running.invoke("schedule", "add", "part", "--cron", "0 0 1 7 *", "--", *words, *NOTE)
 
-    assert running.client().run_schedule("part", timeout=120).state == "succeeded"
+    run = running.client().run_schedule("part", timeout=120)
 
+    assert (run.state, run.new_inputs) == ("succeeded", 24)
     eventually(lambda: all(ticket.tags[1:] for ticket in tickets))
     assert len({(n % 2, *ticket.tags) for n, ticket in enumerate(tickets)}) == 2
     assert tickets[0].tags != tickets[1].tags and sum(len(it.notes) for it in tickets) == 9
@@ -415,6 +418,27 @@ def test_http_may_use_only_listed_sources(mill, zendesk, monkeypatch):
     assert ticket.notes
     with pytest.raises(jobmill.InputError, match="JOBMILL_SOURCES"):
         mill.client().summarize_many("zendesk://other")
+
+
+def test_a_repeated_request_joins_the_reading_that_it_left(running, zendesk, monkeypatch):
+    client, may_answer = running.client(), threading.Event()
+    client._backend = client._backend.acting_for(client._backend.caller, Adapter("http"))
+    monkeypatch.setattr(pulls, "may_use", lambda *_, **__: True)
+    request = lambda: client.summarize_many(zendesk.address, fresh=True).wait(60)  # noqa: E731
+    zendesk.open("Worth a long reading.")
+    zendesk.trouble = lambda request: may_answer.wait(60) and None
+
+    with monkeypatch.context() as impatient:
+        impatient.setattr(pulls, "HTTP_WAIT_SECONDS", -1)
+        for _ in range(3):
+            pytest.raises(pulls.StillReading, request)
+        may_answer.set()
+        eventually(lambda: not any(it.is_reading for it in client.sources().sources[0].feeds))
+        assert request().counts.succeeded == 1
+    assert len(zendesk.asked("GET", "comments")) == 1
+
+    zendesk.open("Opened since.")
+    assert request().counts.succeeded == 2
 
 
 def test_a_schedule_reads_the_source_and_writes_back(running, zendesk):

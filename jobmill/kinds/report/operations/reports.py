@@ -25,6 +25,7 @@ from jobmill.files.record import ResultRow
 from jobmill.kinds.report import REPORT, notifying
 from jobmill.kinds.report import series as stored
 from jobmill.kinds.report.html import html_report
+from jobmill.kinds.report.ledger import MARK, Mark
 from jobmill.kinds.report.lines import reworded
 from jobmill.kinds.report.news import NEWS, News, post_whole
 from jobmill.kinds.report.operations.lookup import ReadersLanguage, parts_of
@@ -187,6 +188,15 @@ class TrendView(View):
         return ReportOptions.model_validate_json(
             follow_up_fields(self.stored)["options"]
         ).input_digest
+
+    def passed_over(self) -> int:
+        stored = self.stored
+        options = follow_up_fields(stored)["options"] if _is_reported_on(stored) else "{}"
+        if ReportOptions.model_validate_json(options).read is None:
+            return 0
+        records = filter(None, read_records(self.backend.store, stored.id, 0, stored.counts.total))
+        skipped = (it for it in records if it["status"] == "skipped" and MARK in it)
+        return sum(Mark.of(record).is_passed_over for record in skipped)
 
     def message(self, detail: str) -> channels.Message | None:
         if self.stored.state != "finished" or self.stored.counts.failed:  # It may be retried.
