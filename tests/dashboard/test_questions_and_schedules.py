@@ -130,6 +130,14 @@ def test_a_question_shows_its_price_pauses_at_its_budget_and_is_found_again(page
     first = evidence.locator(".id a").first.inner_text()
     press(button(evidence, "Next"))
     expect(evidence.locator(".id a").first).not_to_have_text(first)
+
+    press(button(page, "Track…"))
+    field(page.locator("dialog"), "What reports call it").fill("Waiting")
+    press(button(page.locator("dialog"), "Track"))
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    [tracked] = mill.server.read("/v1/series/tracked", series="Shop")["tracked"]
+    assert (tracked["name"], tracked["criterion"]) == ("Waiting", "Did they wait?")
+    mill.server.post("/v1/series/untrack", json={"series": "Shop", "question": tracked["id"]})
     press(page.locator("a.parent"))
     expect(main(page).locator("tr", has_text=question)).to_contain_text("20 / 60")
 
@@ -235,6 +243,31 @@ def test_a_scheduled_report_is_sent_and_the_alerts_page_has_its_words(page, mill
     made = mill.client().schedule("every-monday")
     assert (made.cron, made.arguments["period_of"]) == ("0 9 * * MON", "yesterday")
     mill.client().delete_schedule(made.name)
+
+
+@once
+def test_a_report_is_made_from_a_source_and_an_alert_watches_its_series(page, mill, desk):
+    for ticket in week(0, {"late": 6}):
+        desk.open(ticket["text"], days_ago=1)
+    page.visit("sources")
+    press(link(card(page, desk.address), "Make a report…"))
+    field(page, "Series").fill("Now")
+    expect(page.locator(".price")).to_contain_text("Tickets6")
+    press(button(page, "Start"))
+    expect(link(page, "Open the series Now")).to_be_visible()
+
+    page.visit("schedules?add=true&series=Now&make=alert")
+    field(page, "Name").fill("surges")
+    tick(page, "room")
+    field(page, "How often").select_option("cron")
+    field(page, "Cron expression").fill("0 0 29 2 *")
+    expect(page.locator(".price")).to_contain_text("Tickets6")
+    press(button(page, "Add the schedule"))
+
+    expect(page.locator(".heading")).to_contain_text("Alert on changes")
+    made = mill.client().schedule("surges").arguments
+    assert (made["series"], made["period"], made["notify"]) == ("Now", "hour", ["room"])
+    mill.client().delete_schedule("surges")
 
 
 def test_a_teams_budget_stops_its_work_until_an_operator_lifts_it(page, server):

@@ -431,7 +431,8 @@ def test_a_repeated_request_joins_the_reading_that_it_left(running, zendesk, mon
     with monkeypatch.context() as impatient:
         impatient.setattr(pulls, "HTTP_WAIT_SECONDS", -1)
         for _ in range(3):
-            pytest.raises(pulls.StillReading, request)
+            with pytest.raises(pulls.StillReading):
+                request()
         may_answer.set()
         eventually(lambda: not any(it.is_reading for it in client.sources().sources[0].feeds))
         assert request().counts.succeeded == 1
