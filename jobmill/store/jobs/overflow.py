@@ -8,7 +8,7 @@ or Redis's loss, leaves bytes that nobody can read. The janitor removes those.
 
 import secrets
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -80,8 +80,11 @@ def waiting_bytes(store: Store, *, but_for: str) -> float:
     return size
 
 
-def remove_spent(store: Store) -> None:
-    """The files of batches that have no job left to run or to retry. Raises `OSError`."""
+def remove_spent(store: Store, is_archived: Callable[[str | None], bool]) -> None:
+    """The files of batches that have no job left to run or to retry. Raises `OSError`.
+
+    Until a batch's last position `is_archived`, a failover could bring its jobs back.
+    """
     folder = open_archive(store).folder
     # A killed writer's draft has a dot before its name.
     owners = {
@@ -90,7 +93,9 @@ def remove_spent(store: Store) -> None:
     needed = {
         batch_id
         for batch_id, fields in read_many_fields(store, list(set(owners.values()))).items()
-        if fields["state"] != "finished" or int(fields.get("failed", 0))
+        if fields["state"] != "finished"
+        or int(fields.get("failed", 0))
+        or not is_archived(fields.get("last_position"))
     }
     in_parallel(folder.remove, [name for name, owner in owners.items() if owner not in needed])
 

@@ -116,7 +116,7 @@ class Janitor(BackgroundLoop):
             self._next_listing = now + LEASES_BETWEEN_LISTINGS * self._settings.lease_seconds
             for store in self._store.all_teams():
                 with suppress(OSError):  # The archiver says what is wrong.
-                    overflow.remove_spent(store)
+                    overflow.remove_spent(store, topic.archive_progress(store).covers)
 
     def _work_briefly(self, pieces: Pieces) -> bool:
         deadline = time.monotonic() + 0.2
