@@ -78,12 +78,13 @@ def keep(settings: Settings, team: str, url: str) -> Path:
     return draft.replace(folder / team / name_for(url))
 
 
-def check_urls(urls: Sequence[str]) -> None:
+def check_urls(urls: Sequence[str], place: str = "--notify") -> None:
     for number, url in enumerate(urls, 1):
         if not recipients(url):
             raise InputError(
-                f"Apprise doesn't understand --notify URL {number}, which isn't shown as it may "
-                "hold a secret. Give one such as slack://TOKEN/#channel or mailtos://USER:KEY@HOST."
+                f"Apprise doesn't understand {place} URL {number}, which isn't shown as it may "
+                "hold a secret. Give one such as slack://TOKEN/#channel, mailtos://USER:KEY@HOST "
+                "or, for a webhook of your own, jsons://HOST/PATH."
             )
 
 

@@ -173,6 +173,8 @@ def _listed(backend: Backend, name: str) -> str:
             f"The workers have no channel of the name that --notify gives. They have: {listed}. "
             "Add NAME=URL to their JOBMILL_CHANNELS."
         )
+    own = channels.known(backend.settings).get(f"{backend.store.team}/{name}", [])
+    channels.check_urls(own, f"the channel {name}'s")
     return name
 
 

@@ -76,6 +76,8 @@ def test_the_readmes_schedule_needs_neither_a_key_nor_the_local_model(embedded, 
     with ChatRoom() as slack:
         embedded.env |= dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "MODEL_NAME"])
         embedded.env |= {"JOBMILL_CHANNELS": f"team={slack.url}", "PYTHONPATH": embedded.folder}
+        refused = embedded.invoke(*add, env={"JOBMILL_CHANNELS": "team=http://desk/a"}, expect=2)
+        assert "the channel team's URL 1" in refused.stderr
         embedded.invoke(*add)
         embedded.invoke("schedule", "pause", "monday")
 

@@ -46,8 +46,8 @@ function newsCard(series) {
     h("div.head",
       h("h2", h("a", { href: link("reports", series) }, t("What changed in {series}", { series }))),
       source.data && h("p", dotted(title, t("One ticket|{n} tickets", { n: tickets })))),
-    state?.is_busy && h("p.remark", t("A worker is at work on this series, so these figures may be incomplete.")),
-    source.error?.code === "not_found" ? h("p.remark", t("No report yet."))
+    state?.is_busy ? h("p.remark", t("A worker is counting this series' tickets. Its report shows when that is done."))
+      : source.error?.code === "not_found" ? h("p.remark", t("No report yet."))
       : loaded(source, ({ elements, period }) => drawn(elements, (topic) => link("reports", series, { period, topic })))));
 }
 

@@ -71,6 +71,8 @@ function reportTab(series, making) {
     loaded(source, (report) => {
       const hrefOf = (topic) => series.href({ period: report.period, topic, unfold: params("unfold") });
       const { topic } = report;
+      // Half-counted tickets would give false conclusions.
+      if (report.state.is_busy && !topic) return notice("warn", t("A worker is counting this series' tickets. Its report shows when that is done."));
       return [
         report.state.is_busy && notice("warn", t("A worker is at work on this series, so these figures may be incomplete.")),
         param("topic") && topic !== param("topic") && notice("warn", topic
