@@ -27,6 +27,8 @@ LEAST_FILE_BYTES = 10_000
 """What even the smallest file counts as, so that a log of small changes has few files too."""
 LEAST_LOG_BYTES = 4_000_000
 """A log is given a new base once it is longer than this, and than its base."""
+LOG_BYTES_A_KEY = 100
+"""A base scans every key of Redis, the cache's too, so a large Redis gets one less often."""
 
 _WRITERS = {"string": "SET", "hash": "HSET", "set": "SADD", "list": "RPUSH", "zset": "ZADD"}
 
@@ -54,7 +56,9 @@ def has_base(store: Store, archive: Archive) -> bool:
 
 def is_long(store: Store) -> bool:
     since, base = store.redis.hmget(store.keys.SAVED, "bytes", "base_bytes")
-    return int(since or 0) > max(int(base or 0), LEAST_LOG_BYTES)
+    size = int(since or 0)
+    is_over_its_base = size > max(int(base or 0), LEAST_LOG_BYTES)
+    return is_over_its_base and size > LOG_BYTES_A_KEY * store.redis.dbsize()
 
 
 def compact(store: Store, archive: Archive) -> None:

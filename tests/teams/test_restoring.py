@@ -260,3 +260,14 @@ def test_workers_go_on_afresh_once_their_archive_is_moved_away(mill):
     eventually(lambda: topic.archive_progress(mill.store).archive_id)
     mill.client().summarize("Later.").wait(60)
     assert len(mill.archived()) == 1
+
+
+def test_a_redis_of_many_keys_is_scanned_for_a_base_less_often(mill):
+    redis = mill.redis.client
+    redis.hset(keys.SAVED, "bytes", lasting.LEAST_LOG_BYTES + 1)
+    assert lasting.is_long(mill.store)
+
+    redis.mset({f"{keys.CACHE}{number}": "" for number in range(50_000)})
+    assert not lasting.is_long(mill.store)
+    redis.hset(keys.SAVED, "bytes", 2 * lasting.LEAST_LOG_BYTES)
+    assert lasting.is_long(mill.store)
