@@ -1,19 +1,11 @@
-"""The reports that are downloaded and forwarded, opened as files in Chromium and in Firefox."""
-
-import asyncio
-import os
-import shutil
+"""The reports that are downloaded and forwarded, opened as files in Chromium."""
 
 import pytest
 from playwright.sync_api import expect
 
 from jobmill.kinds.eval.formats import html_report
 from jobmill.kinds.eval.report import NOT_RUN
-from jobmill.kinds.report import html as trends
-from tests.dashboard.firefox import firefox
 from tests.evals.reports import MARKUP, compared, matrix_of, report_of
-from tests.reports.standin import CHANGED, week
-from tests.support.reporting import Reporting
 from tests.support.waiting import eventually
 
 LONG = "a_long_id_" * 20
@@ -119,27 +111,3 @@ def test_a_stopped_run_shows_no_score_and_long_names_fit_a_phone_in_korean(opene
     page.get_by_role("button", name=LONG).click()
     page.get_by_role("button", name="한국어").click()
     expect(page.locator(".verdict")).to_contain_text("문항 2개 중 1개를 실행하기 전에 중단")
-
-
-def test_both_reports_work_in_firefox(tmp_path):
-    if not (program := shutil.which("firefox")):
-        report = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        report("This test needs firefox on PATH.")
-    scores = compared({"배송": 100, "b": 100}, {"배송": 0, "b": 100}, pred=MARKUP)
-    (tmp_path / "eval.html").write_bytes(html_report(scores))
-    changes = Reporting().report(week(0) + week(1, CHANGED))
-    (tmp_path / "trends.html").write_bytes(trends.html_report(changes))
-    (tmp_path / "profile").mkdir()
-    seen = "document.body.scrollWidth > innerWidth ? 'Too wide' : document.body.innerText"
-
-    async def read():
-        async with firefox(program, tmp_path / "profile", width=390) as visit:
-            opening = f"document.querySelector('.list summary').click(), {seen}"
-            return (
-                await visit(f"{(tmp_path / 'eval.html').as_uri()}#show=broke", opening),
-                await visit((tmp_path / "trends.html").as_uri(), seen),
-            )
-
-    of_eval, of_trends = asyncio.run(read())
-    assert "1 of 2 cases" in of_eval and "Baseline\nsaid" in of_eval and "<img src=x>" in of_eval
-    assert changes.changes[0].name in of_trends

@@ -53,7 +53,8 @@ def test_the_workers_scale_on_the_servers_metrics():
 
 
 def test_every_documented_image_can_make_a_report():
-    texts = [path.read_text() for path in (ROOT / "deploy/Dockerfile", *ROOT.glob("docs/*.md"))]
+    documents = [*ROOT.glob("deploy/*.yaml"), *ROOT.glob("docs/*.md")]
+    texts = [path.read_text() for path in (ROOT / "deploy/Dockerfile", *documents)]
     builds = re.findall(r"EXTRAS=([\w,]+)", "".join(texts))
     assert len(builds) >= 2
     assert all({"server", "s3", "report"} <= set(extras.split(",")) for extras in builds)
