@@ -85,7 +85,7 @@ def _parse(command, words, parent=None):
 
 
 def flags_of(command=main):
-    context = click.Context(command)
+    context = click.Context(command, **main.context_settings)  # A command keeps its first -h.
     names = command.list_commands(context) if isinstance(command, click.Group) else []
     own = {flag for it in command.get_params(context) for flag in it.opts + it.secondary_opts}
     return own.union(*(flags_of(command.get_command(context, name)) for name in names))

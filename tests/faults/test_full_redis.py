@@ -33,7 +33,8 @@ def test_a_batch_several_times_maxmemory_finishes_and_the_next_job_is_accepted(s
         (r["id"], r["notes"]) for r in rows
     ]
     assert "[t7] failed" in done.stderr and len(small.provider.calls) == 2500
-    assert small.redis.client.info("memory")["used_memory_peak"] < LIMIT
+    # Not its peak, which includes the buffers of a command that is running.
+    assert "errorstat_OOM" not in small.redis.client.info("errorstats")
     assert small.client().summarize("One more.").wait(60).status == "succeeded"
     assert small.client().batch(written[0]["batch_id"]).retry() == 1
     small.invoke("audit")
