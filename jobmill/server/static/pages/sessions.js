@@ -18,7 +18,7 @@ function sessionsPage() {
   const sessions = useList("sessions", "sessions");
   return [
     heading(t("Sessions"), { about: t("Each is a conversation with an agent, which remembers its turns."), tools: arrivals(sessions) }),
-    h("section.card", list(sessions, t("No session yet."), (rows) => table(rows, [
+    h("section.card", list(sessions, t("No session has had an answer yet."), (rows) => table(rows, [
       [t("Session"), "whole.name", (session) => sessionLink(session.id)],
       [t("Turns"), "figure", (session) => number(session.history_count)],
       [t("Last turn"), "figure.muted", (session) => ago(session.updated_at)],
