@@ -151,7 +151,7 @@ class Writer:
         if outcome:
             commands = [("HDEL", feed.writes, id_), ("HINCRBY", feed.key, WRITTEN + outcome, 1)]
         # A write that a restore brings back finds its own marker, so no note is added twice.
-        feed.apply(change(*commands, only_if=(feed.writes, id_)) | {"draining": feed.writes})
+        feed.apply(change(*commands, only_if=(feed.writes, id_)))
         return bool(outcome)
 
     def _write_unless_down(self, id_: str, write: Write) -> str | None:

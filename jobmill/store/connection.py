@@ -356,11 +356,12 @@ class _Client(redis.Redis):
         return self._insist(lambda: send(*args, **options))
 
     def _write_lasting(self, teams: dict[str, str], args: Any, options: Any) -> Any:
-        """Notes these keys as unsaved in the same step, as `lua/lib/prelude.lua` does."""
+        """Notes these keys as wholly unsaved in the same step, as `lua/lib/prelude.lua` does."""
         transaction: Any = self.pipeline()
         transaction.execute_command(*args, **options)
         for key, team in teams.items():
-            transaction.hset(Keys(team).UNSAVED, key, secrets.token_hex(8))
+            transaction.hset((keys := Keys(team)).UNSAVED, key, secrets.token_hex(8))
+            transaction.unlink(keys.UNSAVED_PARTS + key)
             if team != DEFAULT_TEAM:
                 transaction.sadd(Keys.TEAMS, team)
         return transaction.execute()[0]

@@ -26,7 +26,7 @@ _TEAMS_KEY = re.compile(r"jobmill:(?:team:([^:]+):)?(([^:]*:?).*)", re.DOTALL)
 def lasting(key: str) -> str:
     """Declares that a team's key is copied to the archive when it changes, and is restored.
 
-    It is copied whole. If it is a prefix, it has no other colon than its last.
+    If it is a prefix, it has no other colon than its last.
     """
     assert ":" not in key[:-1] or not key.endswith(":")
     LASTING.append(key)
@@ -100,6 +100,8 @@ class Keys:
     # Of the lasting keys' copy in the archive. The first empties within seconds.
     UNSAVED = "unsaved"  # hash: lasting key -> a mark of its last change
     SAVED = "saved"  # hash: the numbers of the first file, the last and the base, and sizes
+    # By a large lasting key, for as long as that lives.
+    UNSAVED_PARTS = "unsaved-parts:"  # sorted set: a changed part -> the last file's number then
 
     # The team's limits, and what it has used. The first two are kept for good.
     LIMITS = lasting("limits")  # hash: its monthly budget and its share, where they are set

@@ -1,9 +1,10 @@
 """The archive's copy of the keys that `keys.py` declares lasting.
 
-It is a log. `state/<number>.keys` has a line for each key that had changed, with its whole value,
-and a later file wins. Redis numbers a file in the step that reads its keys, so writers need no
-turns. A *base* is every lasting key, written anew from some number on. Once `state/<number>.base`
-says that it is complete, the files before that number are ignored and removed.
+It is a log. `state/<number>.keys` has a line for each key that had changed, and a later file wins.
+A line has the key's whole value or, of a large key, the parts that had changed. Redis numbers a
+file in the step that reads its keys, so writers need no turns. A *base* is every lasting key,
+written anew from some number on. Once `state/<number>.base` says that it is complete, the files
+before that number are ignored and removed.
 """
 
 from base64 import b64decode, b64encode
@@ -23,6 +24,8 @@ from jobmill.store.keys import LASTING, STORE_FORMAT, Keys, team_of_lasting
 FOLDER = "state"
 KEYS_A_FILE = 1000
 READERS = 8
+LARGE_BYTES = 50_000
+"""A larger key is saved in parts, or each of many small changes would cost a whole copy."""
 LEAST_FILE_BYTES = 10_000
 """What even the smallest file counts as, so that a log of small changes has few files too."""
 LEAST_LOG_BYTES = 4_000_000
@@ -31,6 +34,7 @@ LOG_BYTES_A_KEY = 100
 """A base scans every key of Redis, the cache's too, so a large Redis gets one less often."""
 
 _WRITERS = {"string": "SET", "hash": "HSET", "set": "SADD", "list": "RPUSH", "zset": "ZADD"}
+_REMOVERS = {"hash": "HDEL", "set": "SREM", "zset": "ZREM"}
 
 
 def has_unsaved(store: Store) -> bool:
@@ -85,15 +89,18 @@ def saved_at(archive: Archive) -> float | None:
 
 def load(store: Store, archive: Archive) -> None:
     """Give Redis each key as it was last saved. It can be repeated."""
-    log, at_once = iter(_log(archive)), 1
+    log, at_once, expiries = iter(_log(archive)), 1, dict[str, int]()
     with ThreadPoolExecutor(READERS) as readers:
         while names := list(islice(log, at_once)):
             size = 0
             for name, content in zip(names, readers.map(archive.folder.read, names), strict=True):
-                store.read_together(list(_commands(store.keys.start, name, content)))
+                store.read_together(list(_commands(store.keys.start, name, content, expiries)))
                 size += len(content)
             # A bucket is slow to give each small file, and large ones would fill the memory.
             at_once = min(2 * at_once, READERS) if size < PAGE_BYTES // READERS else 1
+    # Last, since a key whose life was extended would otherwise expire before its later parts came.
+    for page in pages(filter(expiries.get, expiries), KEYS_A_FILE, len):
+        store.read_together([("PEXPIREAT", key, expiries[key]) for key in page])
 
 
 def _life(store: Store) -> tuple[Any, Any]:
@@ -103,7 +110,8 @@ def _life(store: Store) -> tuple[Any, Any]:
 
 def _write(store: Store, archive: Archive, keys: Iterable[str], *, only_unsaved: bool) -> int:
     start, size = store.keys.start, 0
-    args = {"only_unsaved": only_unsaved, "prefixes": [start + k for k in LASTING if k[-1] == ":"]}
+    prefixes = [start + key for key in LASTING if key[-1] == ":"]
+    args = {"only_unsaved": only_unsaved, "prefixes": prefixes, "large_bytes": LARGE_BYTES}
     for page in pages(keys, KEYS_A_FILE, len):
         while page:
             number, done, *entries = store.run("read_lasting", args | {"keys": page})
@@ -115,11 +123,11 @@ def _write(store: Store, archive: Archive, keys: Iterable[str], *, only_unsaved:
 
 def _write_file(store: Store, archive: Archive, number: int, entries: Sequence[Any]) -> int:
     lines: list[Any] = [{"store_format": STORE_FORMAT}]
-    for key, _, key_type, expiry, values in entries:
+    for key, _, key_type, expiry, values, *replaced in entries:
         name = key.decode().removeprefix(store.keys.start)
         if name == Keys.ARCHIVE:
             values = _without_identity(values)
-        lines.append([name, key_type.decode(), expiry, list(map(_as_json, values))])
+        lines.append([name, key_type.decode(), expiry, *map(_as_json, [values, *replaced])])
     name, content = f"{FOLDER}/{number}.keys", b"\n".join(map(orjson.dumps, lines))
     archive.folder.write(name, content)
     marks = chain.from_iterable(entry[:2] for entry in entries if entry[1])
@@ -129,17 +137,26 @@ def _write_file(store: Store, archive: Archive, number: int, entries: Sequence[A
     return len(content)
 
 
-def _commands(start: str, name: str, content: bytes) -> Iterator[Sequence[Any]]:
+def _commands(
+    start: str, name: str, content: bytes, expiries: dict[str, int]
+) -> Iterator[Sequence[Any]]:
     try:
         header, *lines = map(orjson.loads, content.split(b"\n"))
         check_format(header["store_format"], f"The archive's {name}", STORE_FORMAT)
-        for key, key_type, expiry, stored in lines:
-            yield "DEL", start + key
-            values = [it if isinstance(it, str) else b64decode(it["base64"]) for it in stored]
+        for own, key_type, expiry, *stored in lines:
+            key, (values, *replaced) = start + own, _from_json(stored)
+            if expiry or key in expiries:
+                expiries[key] = expiry
+            if not replaced:
+                yield "DEL", key
+            elif key_type == "string":
+                yield "SETRANGE", key, *replaced, values.pop()
+            elif key_type == "list":
+                yield "LTRIM", key, 0, replaced[0] - 1
+            elif replaced[0]:
+                yield _REMOVERS[key_type], key, *replaced[0]
             if values:  # A sorted set is read with each score after its member.
-                yield _WRITERS[key_type], start + key, *values[:: -1 if key_type == "zset" else 1]
-            if expiry:
-                yield "PEXPIREAT", start + key, expiry
+                yield _WRITERS[key_type], key, *values[:: -1 if key_type == "zset" else 1]
     except (ValueError, KeyError, TypeError):
         raise OSError(f"{name} is damaged") from None
 
@@ -150,11 +167,19 @@ def _without_identity(fields: Sequence[bytes]) -> list[bytes]:
     return [part for pair in pairs if pair[0] not in (b"id", b"location") for part in pair]
 
 
-def _as_json(value: bytes) -> str | dict[str, str]:
+def _as_json(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return list(map(_as_json, value)) if isinstance(value, list) else value
     try:
         return value.decode()
     except UnicodeDecodeError:
         return {"base64": b64encode(value).decode()}
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return b64decode(value["base64"])
+    return list(map(_from_json, value)) if isinstance(value, list) else value
 
 
 def _discard(archive: Archive, name: str) -> None:

@@ -13,5 +13,6 @@ else
 end
 for i = 2, #ARGV, 2 do
   if redis.call('HGET', '$UNSAVED', ARGV[i]) == ARGV[i + 1] then redis.call('HDEL', '$UNSAVED', ARGV[i]) end
+  redis.call('ZREMRANGEBYSCORE', '$UNSAVED_PARTS' .. ARGV[i], '-inf', '(' .. args.number)
 end
 return 'noted'
