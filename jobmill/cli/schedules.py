@@ -112,7 +112,7 @@ def _outcome(run: ScheduleRun) -> str:
     if not run.batch_ids:
         return f"{run.state}."
     new = plural(run.new_inputs, "new input")
-    return f"{run.state}. {', '.join(run.batch_ids)}: {new}, {dollars(run.cost_usd)}."
+    return f"{run.state}. {', '.join(run.batch_ids)}: {new}. Cost: {dollars(run.cost_usd)}."
 
 
 @takes(schedules.PreviewSchedule, "times")

@@ -293,7 +293,8 @@ class _Attendant:
             return
         counts = [batch.counts for batch in chain if batch.id in self.run.batch_ids]
         new = passed_over + sum(it.total - it.skipped - it.cached for it in counts)
-        self._end(_worded(" ".join(faults)) or None, new, digest)
+        is_priced = all(batch.usage.cost_usd is not None for batch in chain)
+        self._end(_worded(" ".join(faults)) or None, new, digest, is_priced=is_priced)
 
     def _chain(self, batch_id: str | None) -> Iterator[StoredBatch]:
         while batch_id:
@@ -303,8 +304,9 @@ class _Attendant:
     def _count_cost(self, schedule: Schedule) -> None:
         run = schedule.runs[0]
         cost = sum(schedules.spent_usd(self.store, batch_id) for batch_id in run.batch_ids)
-        schedule.spent_usd += max(cost - run.cost_usd, 0)
-        run.cost_usd = max(cost, run.cost_usd)
+        if run.cost_usd is not None and cost > run.cost_usd:
+            schedule.spent_usd += cost - run.cost_usd
+            run.cost_usd = cost
 
     def _wait_for(self, unfinished: list[StoredBatch]) -> None:
         """A paused batch is never dropped, since its source may not give those tickets again."""
@@ -360,12 +362,20 @@ class _Attendant:
 
     # Ending, and telling the owner.
 
-    def _end(self, problem: str | None, new_inputs: int | None = None, digest: str = "") -> None:
+    def _end(
+        self,
+        problem: str | None,
+        new_inputs: int | None = None,
+        digest: str = "",
+        *,
+        is_priced: bool = True,
+    ) -> None:
         def end(schedule: Schedule) -> None:
             self._count_cost(schedule)
             run = schedule.runs[0]
             run.state, run.problem = "failed" if problem else "succeeded", problem
             run.finished_at, run.retry_at, run.new_inputs = now(self.store), None, new_inputs or 0
+            run.cost_usd = run.cost_usd if is_priced else None
             schedule.told.pop("late", None)
             if problem:
                 self._tell(schedule, "failed", "has failed", f"Run {run.number}: {problem}")

@@ -16,7 +16,7 @@ class ScheduleRun(BaseModel):
     finished_at: datetime | None = None
     batch_ids: list[str] = []
     new_inputs: int = Field(0, description="Those that were neither known nor cached.")
-    cost_usd: float = 0
+    cost_usd: float | None = Field(0, description="Null if it ended with a call of unknown price.")
     problem: str | None = Field(None, description="Why it failed, is paused or is tried again.")
     attempts: int = Field(0, description="At reading and submitting the input.")
     retry_at: datetime | None = None

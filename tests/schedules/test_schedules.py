@@ -285,6 +285,14 @@ def test_a_budget_holds_a_run_up_and_the_next_turn_finishes_it(fleet):
     assert schedule.spent_usd == pytest.approx(0.012)
 
 
+def test_a_runs_cost_is_unknown_only_if_it_called_a_model_that_has_no_price(mill):
+    mill.start_worker()
+    add(mill, "unpriced", "summarize", mill.write("unpriced.jsonl", tickets(2)))
+
+    assert "2 new inputs. Cost: unknown." in mill.invoke("schedule", "run", "unpriced").stdout
+    assert run(mill, "unpriced")["cost_usd"] == 0
+
+
 def test_whoever_waits_never_takes_a_run_that_is_being_resumed_for_stuck(fleet, monkeypatch):
     fleet.provider.reply = lambda call: completion(call, SUMMARY, usage=(500, 500))
     words = "summarize", fleet.write("held.jsonl", tickets(12))

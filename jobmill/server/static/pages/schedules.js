@@ -170,7 +170,7 @@ function runTable({ runs, timezone }) {
     ]],
     [t("State"), "state", runBadge],
     [t("Newly read"), "figure", (run) => (hasEnded(run) ? number(run.new_inputs) : "–")],
-    [t("Cost"), "figure", (run) => dollars(run.cost_usd || (run.new_inputs ? null : 0))],
+    [t("Cost"), "figure", (run) => dollars(run.cost_usd)],
   ], (run) => run.number);
 }
 
