@@ -264,7 +264,7 @@ class Call:
         async with form.diagnosing:
             # A hint is always tested, since calls that began before a limit was hit still succeed.
             has_hint = rejected.may_lack_model or rejected.account_trouble
-            enough = 0 if has_hint else REJECTIONS_BEFORE_PROBING if form.is_accepted else 2
+            enough = REJECTIONS_BEFORE_PROBING if form.is_accepted and not has_hint else 0
             if form.without <= terms.without and form.rejections_in_a_row >= enough:
                 self._quirks.note_accepted(form, await self._what_to_leave_out(rejected))
         if not terms.catch_up():

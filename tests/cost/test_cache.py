@@ -6,7 +6,7 @@ import pytest
 from tests.cost.checks import echo, reaches, records
 from tests.cost.conftest import PRICES
 from tests.support.mill import tickets
-from tests.support.provider import Provider, error
+from tests.support.provider import Provider, error, rejecting
 
 
 def finished(mill, rows, client=None, **options):
@@ -51,7 +51,7 @@ def test_whatever_shapes_the_answer_is_part_of_the_key(running):
 
 
 def test_a_failure_is_not_cached(running):
-    running.provider.reply = lambda call: error(400, "No.")
+    running.provider.reply = rejecting("No.")
     assert finished(running, ["Ticket 1"]).counts.failed == 1
     running.provider.reply = echo
 

@@ -7,7 +7,7 @@ import pytest
 
 from jobmill import InputError
 from tests.support.mill import Mill
-from tests.support.provider import completion, error
+from tests.support.provider import completion, rejecting
 
 CAPITAL = {"q": "Capital?", "a": "Paris"}
 PLUGIN = """
@@ -104,7 +104,7 @@ def test_a_zero_says_why(handle, reply, score, reason):
 
 @pytest.mark.parametrize("target", ["model", "agent", "summarize"])
 def test_a_provider_error_is_not_a_score(handle, target):
-    assert "down" in error_of(handle(CAPITAL, lambda call: error(400, "down"), target=target))
+    assert "down" in error_of(handle(CAPITAL, rejecting("down"), target=target))
 
 
 def test_the_agent_computes_its_answer_and_never_sees_the_gold(handle):
@@ -246,7 +246,7 @@ def test_rescoring_asks_nothing_even_where_no_answer_was_stored(handle, mill):
 
     model = Replies("unused")
     assert rescored("It is Paris.")["score"] == 100
-    assert "got no answer" in error_of(rescored(lambda call: error(400)))
+    assert "got no answer" in error_of(rescored(rejecting()))
     assert model.prompts == []
 
 

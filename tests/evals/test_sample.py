@@ -5,12 +5,14 @@ import json
 import pytest
 
 from tests.http.serving import Server
-from tests.support.provider import error
+from tests.support.provider import error, is_probe
 
 TICKETS = [{"id": f"t{n}", "body": f"Parcel {n} of kim@example.com is late."} for n in range(40)]
 
 
 def summarizer(call):
+    if is_probe(call):
+        return "OK"
     number = call.text.split("Parcel ")[1].split()[0]
     if number == "0":
         return error(400)

@@ -11,7 +11,7 @@ import jobmill
 from tests.cost.checks import reaches
 from tests.http.serving import turn_reply
 from tests.support.mill import tickets
-from tests.support.provider import SUMMARY, completion, error
+from tests.support.provider import SUMMARY, completion, rejecting
 from tests.support.waiting import eventually
 
 
@@ -171,7 +171,7 @@ def test_a_command_waits_for_the_follow_up_of_its_batch(kinds):
 
 
 def test_a_follow_up_runs_for_each_finish_but_not_after_a_cancel(kinds):
-    kinds.provider.reply = lambda call: error(400)
+    kinds.provider.reply = rejecting()
     client = kinds.client()
     batch = client.summarize_many(["Refused at first."], then="echo")
     batch.wait(60)

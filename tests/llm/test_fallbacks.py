@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.mill import tickets
-from tests.support.provider import SUMMARY, Provider, error
+from tests.support.provider import SUMMARY, Provider, error, rejecting
 from tests.support.waiting import eventually
 
 OUTAGES = {
@@ -81,7 +81,7 @@ def test_a_wrong_key_does_not_fall_back(bench_with, other):
 
 
 @pytest.mark.parametrize(
-    "reply", [lambda call: error(400), lambda call: error(500) if "Hello" in call.text else "OK"]
+    "reply", [rejecting(), lambda call: error(500) if "Hello" in call.text else "OK"]
 )
 def test_a_bad_ticket_does_not_fall_back(bench_with, other, reply):
     bench = bench_with(JOBMILL_FALLBACKS=f"second url={other.url}")

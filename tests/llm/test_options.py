@@ -89,10 +89,13 @@ def test_one_rejected_schema_leaves_the_others_strict(bench):
         (lambda call: len(call.messages) > 1, ("strict", True, "user")),
     ],
 )
-def test_the_option_behind_a_wordless_rejection_is_found_and_no_job_fails(bench, is_rejected, kept):
+@pytest.mark.parametrize("count", [1, 30])
+def test_the_option_behind_a_wordless_rejection_is_found_and_no_job_fails(
+    bench, is_rejected, kept, count
+):
     bench.provider.reply = lambda call: error(400, "Bad request") if is_rejected(call) else SUMMARY
 
-    assert bench.client.summarize_many(tickets(30)).wait(60).counts.succeeded == 30
+    assert bench.client.summarize_many(tickets(count)).wait(60).counts.succeeded == count
 
     last = bench.provider.calls[-1]
     first = next(call for call in bench.provider.calls if len(call.messages) > 1)
@@ -113,9 +116,10 @@ def test_tickets_that_are_rejected_for_their_text_loosen_nothing(bench):
     assert (step(last := bench.provider.calls[-1]), last.body["temperature"]) == ("strict", 0)
 
 
-def test_a_provider_that_rejects_even_a_bare_request_blocks_the_batch(bench):
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_provider_that_rejects_even_a_bare_request_blocks_the_batch(bench, count):
     bench.provider.reply = lambda call: error(400, "Switched off")
-    batch = bench.client.summarize_many(tickets(3))
+    batch = bench.client.summarize_many(tickets(count))
 
     with pytest.raises(jobmill.BatchPausedError, match="Switched off"):
         batch.wait(60)

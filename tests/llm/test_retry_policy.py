@@ -9,7 +9,7 @@ from aiohttp import web
 import jobmill
 from jobmill.workers.capacity import MOST_AHEAD, URGENT_EXTRA
 from tests.support.mill import Mill, tickets
-from tests.support.provider import SUMMARY, completion, error
+from tests.support.provider import SUMMARY, completion, error, is_probe
 from tests.support.waiting import eventually
 
 SLOTS = 8
@@ -84,7 +84,7 @@ def test_a_rejection_is_not_retried_and_does_not_repeat_the_key(mill):
     assert result.error.message == (
         "The provider rejected the request (HTTP 400: Bad request with [key])."
     )
-    assert len(mill.provider.calls) == 1
+    assert [is_probe(call) for call in mill.provider.calls] == [False, True]
 
 
 def test_a_rejection_that_quotes_a_ticket_about_a_model_fails_it_alone(mill):

@@ -22,7 +22,7 @@ from tests.sessions.fakes import (
     summary_reply,
     text_of,
 )
-from tests.support.provider import error
+from tests.support.provider import error, rejecting
 
 REPORT = answer({"summary": LINES})
 
@@ -166,7 +166,7 @@ def test_a_turn_stops_at_its_budget_and_goes_on_with_a_higher_one(plugged, name)
     assert plugged.shared_client.session(name).history_count == 1
 
 
-@pytest.mark.parametrize("failure", [lambda _: error(400), lambda _: summary_reply(*"abcde")])
+@pytest.mark.parametrize("failure", [rejecting(), lambda _: summary_reply(*"abcde")])
 def test_a_failed_compression_loses_nothing(turn, failure):
     notes = [f"note-{number} " + "word " * 160 for number in range(8)]
     for note in notes:

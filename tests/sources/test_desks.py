@@ -18,7 +18,7 @@ from tests.reports.standin import echo
 from tests.support.attending import attending
 from tests.support.desks import AGENT, SECRET, Zendesk
 from tests.support.live import bytes_in
-from tests.support.provider import error
+from tests.support.provider import rejecting
 from tests.support.waiting import eventually
 
 NOTE = "--write-back", "note"
@@ -249,7 +249,7 @@ def test_a_note_that_couldnt_be_private_is_refused_before_any_call(running, jira
 def test_tickets_stay_owed_until_their_jobs_have_succeeded(running, zendesk):
     reply, ticket = running.provider.reply, zendesk.open("Hard.")
     blocker = zendesk.open("Hard too.")
-    running.provider.reply = lambda call: error(400)
+    running.provider.reply = rejecting()
     assert summarize(running, zendesk, *NOTE, expect=1).ids == [ticket.id, blocker.id]
 
     running.provider.reply = reply
@@ -260,7 +260,7 @@ def test_tickets_stay_owed_until_their_jobs_have_succeeded(running, zendesk):
 
 def test_an_erasure_reaches_tickets_that_are_waiting(running, zendesk):
     ticket = zendesk.open("Waiting4711 in a failed job.")
-    running.provider.reply = lambda call: error(400)
+    running.provider.reply = rejecting()
     summarize(running, zendesk, expect=1)
     assert "Waiting4711" in stored(running)
 
@@ -272,7 +272,7 @@ def test_an_erasure_reaches_tickets_that_are_waiting(running, zendesk):
 
 def test_redaction_comes_before_anything_is_stored(running, zendesk):
     zendesk.open("Write to hidden.person@example.com.")
-    running.provider.reply = lambda call: error(400)
+    running.provider.reply = rejecting()
 
     summarize(running, zendesk, "--redact", expect=1)
 

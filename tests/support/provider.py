@@ -59,6 +59,15 @@ def error(status, message="It went wrong.", *, headers=None, **fields):
     return web.json_response({"error": body}, status=status, headers=headers)
 
 
+def is_probe(call):
+    return call.text.endswith("Reply with OK.")
+
+
+def rejecting(message="It went wrong."):
+    """The replies of a provider that works, and rejects every job for its text."""
+    return lambda call: "OK" if is_probe(call) else error(400, message)
+
+
 def _chat_completion(model, text, cut_off, refusal, counts):
     read, written, cache_read, cache_write = counts
     message = {"role": "assistant", "content": text, "refusal": refusal}
