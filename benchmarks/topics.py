@@ -32,6 +32,8 @@ def measure(file: str, a_week: int = 0) -> bool:
     none of these gained more than a point of accuracy, alone or beside all-MiniLM-L6-v2:
     all-mpnet-base-v2, all-MiniLM-L12-v2, e5-small-v2, granite-embedding-30m-english and
     granite-embedding-small-english-r2. Nor did word features, or a consensus of several groupings.
+    granite-embedding-english-r2 lost three points alone. Beside it, it gained 1 to 1.5, at ten
+    times the CPU.
     """
     requests = list(read_intents(file))
     if a_week:
