@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks import session_probes
+from jobmill.llm.chat import PROBE
 from jobmill.store import fleet
 from tests.sessions.fakes import answer, new_input, summary_reply
 from tests.support.mill import Mill
@@ -50,7 +51,9 @@ def main() -> bool:
                 sent.append(time.monotonic())
                 plain.delay()
                 eventually(lambda: len(_times(mill, "plain")) == len(sent), what="plain Celery")
-        prompts = [len(call.prompt) for call in mill.provider.calls if new_input(call)]
+        # A prompt of about a usual context's size is sent again, padded, to see if it was cut.
+        calls = [c for c in mill.provider.calls if c.body["max_tokens"] > PROBE.max_output_tokens]
+        prompts = [len(call.prompt) for call in calls if new_input(call)]
         commits, starts = _times(mill, "commit"), _times(mill, "start")
         assert len(prompts) == len(commits) == len(starts) == ROUNDS * ROUND
         # A round's first turn follows no commit, and its first task may find a cold worker.
