@@ -140,3 +140,7 @@ def assert_usable(page):
     found = page.evaluate("async (options) => (await axe.run(options)).violations", options)
     grave = (one for one in found if one["impact"] in ("serious", "critical"))
     assert [(one["id"], one["nodes"][0]["html"]) for one in grave] == []
+
+
+def export(name, header, *rows):
+    return {"name": name, "mimeType": "text/csv", "buffer": "\n".join([header, *rows]).encode()}

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.dashboard.browsing import (
+    MARKUP,
     POLL_SOONER,
     ROOT,
     SCREENS,
@@ -53,6 +54,16 @@ def mill(_mill):
 @pytest.fixture
 def server(mill):
     return mill.server
+
+
+@pytest.fixture(scope="module")
+def many(_mill):
+    _mill.provider.reply = reply
+    long = f"BROKEN {'word ' * 600}The very end."
+    failing = [{"id": f"f{n}", "text": f"{n} {long}"} for n in range(104)]
+    fine = [{"id": f"order-{n}", "text": f"«About 7, number {n}»"} for n in range(60)]
+    given = [*fine, *failing, {"id": "7", "text": "«The one.»"}]
+    return _mill.server.finish("summary-batches", tickets=given, name=MARKUP)["id"]
 
 
 @pytest.fixture(scope="module")
