@@ -73,6 +73,21 @@ def test_an_incident_begins_goes_on_and_passes_and_is_no_baseline():
     assert [(change.count, change.expected) for change in again.changes] == [(45, 10)]
 
 
+@pytest.mark.parametrize(
+    ("next_week", "is_the_same"),
+    [("yahoo authentication fails", True), ("calendar is empty", False)],
+)
+def test_an_incident_whose_wording_moves_to_a_near_topic_has_not_passed(next_week, is_the_same):
+    first = extra("first", ["cannot log in to yahoo after the update. {order}"], 40, 3)
+    second = extra("second", [next_week + ". {order}"], 40, 4)
+
+    made = report(weeks({}, {}, {}, {}, {}) + first + second)
+
+    [change] = made.changes
+    assert (change.count, change.ongoing, len(change.topics)) == (40, is_the_same, 1 + is_the_same)
+    assert len(made.passed) == (not is_the_same)
+
+
 def test_one_event_in_several_topics_is_one_change_with_a_name_of_its_own(running):
     wordings = ["checkout page shows an error", "payment page will not load", "cannot pay by card"]
     outage = extra("outage", [f"{text}. {{order}}" for text in wordings], 90, 3, day=3)

@@ -184,7 +184,7 @@ class History:
                 first = period + 1 - length
                 for episode in self._scan(window, groups, first, period, likeness, in_step):
                     if episode.direction > 0 or period == last:
-                        self._add(episode, episodes, window)
+                        self._add(episode, episodes, window, likeness)
             for episode in episodes:
                 if episode.ended is None and episode.direction > 0 and 1 in windows:
                     self.usual[period, episode.topics] = windows[1].test().expected[episode.topics]
@@ -209,7 +209,7 @@ class History:
         is_member = (keeps_pace | stands_out) & (excess >= min(1.5, excess.max()))
         return np.array(episode.topics)[is_member | (excess == excess.max())].tolist()  # type: ignore[no-any-return]
 
-    def _add(self, new: Episode, episodes: list[Episode], window: Window) -> None:
+    def _add(self, new: Episode, episodes: list[Episode], window: Window, likeness: Counts) -> None:
         """As part of any episode that it shares a topic with. One that had just ended resumes."""
         same = [episode for episode in episodes if {*episode.topics} & {*new.topics}]
         going = [episode for episode in same if episode.ended is None]
@@ -217,6 +217,10 @@ class History:
             # The end of a surge is no fall.
             episodes += [new] * all(old.ended and old.ended < new.found for old in same)
             return
+        # As people learn more of a fault they word it anew, so it moves to a near topic.
+        closeness = likeness[:, new.topics].max(axis=1)
+        ending = (old for old in episodes if old.ended == new.found and old not in same)
+        same += [old for old in ending if closeness[old.topics].max() >= NEAR]
         added = sorted({*new.topics}.difference(*(episode.topics for episode in going)))
         span = slice(new.first, new.found + 1)
         self.usual[span, added] = window.test().expected[added] / (span.stop - span.start)
