@@ -14,6 +14,7 @@ from tests.dashboard.browsing import (
     press,
     reply,
 )
+from tests.support.mill import keys
 from tests.support.waiting import eventually
 
 
@@ -26,6 +27,9 @@ def runs(_mill):
     matrix = {"cases": cases, "target": "model", "model": ["test-model", "worse"], "repeat": 3}
     first = server.post("/v1/evals", json=matrix | {"name": "gate"}).json()
     made += [server.wait(batch_id)["id"] for batch_id in [first["id"], *first["beside"]]]
+    # The runs of a matrix can start in the same millisecond.
+    redis, (one, other) = _mill.redis.client, (keys.BATCH + it for it in made[1:])
+    redis.hset(other, "created_at", redis.hget(one, "created_at"))
 
     many = [{"q": f"Say {n}", "a": str(n)} for n in range(120)]
     short = {"target": "model", "max_output_tokens": 5, "budget": 0.0002}

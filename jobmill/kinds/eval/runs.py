@@ -279,6 +279,8 @@ class _PastRun(NamedTuple):
     """A finished run, before the cost of reading its report."""
 
     started_at: datetime
+    variant: str
+    """It orders the runs of a matrix that start in the same millisecond."""
     batch_id: str
     passed: bool
     held_against: str | None
@@ -336,6 +338,7 @@ def _past_runs(backend: Backend, suite: str | None, *, rows: bool = True) -> Ite
     recent = {
         batch.id: _PastRun(
             batch.status().created_at,
+            _plan_of(batch).get("variant") or "",
             batch.id,
             _meets_its_goal(batch) and not _plan_of(batch).get("suite_size"),
             _plan_of(batch).get("held_against"),
@@ -391,6 +394,8 @@ def _archived_runs(archive: Archive, suite: str | None, rows: bool) -> Iterator[
                     passed = found.get("pass", False)
                     report = partial(_report_in, archive, folder, rows)
                     plan = orjson.loads(found.get(STORED, {}).get("options", "null")) or {}
-                    held = plan.get("held_against")
-                    runs.append(_PastRun(started_at, found["batch_id"], passed, held, report))
+                    held, variant = plan.get("held_against"), plan.get("variant") or ""
+                    runs.append(
+                        _PastRun(started_at, variant, found["batch_id"], passed, held, report)
+                    )
         yield from sorted(runs, reverse=True)
