@@ -37,6 +37,8 @@ class Capacity:
     def __init__(self, slots: int, most_jobs: int, most_bytes: int) -> None:
         self.slots = slots
         self._reserved = self._finished = 0
+        self._held_by_right = 0
+        """The jobs held that had room when they were claimed. The rest got in as urgent."""
         self._changes_until_offer = 0
         self._most_jobs = max(most_jobs, slots)
         self._free_bytes = most_bytes
@@ -63,6 +65,10 @@ class Capacity:
             patience = 0 if is_in_the_way else PATIENCE_SECONDS
             self._changed.wait_for(lambda: self._is_worth_a_claim(urgent, spare), patience)
             room = min(self._room(urgent, spare), self._slice())
+            if usual := min(self._room(False, spare), room):
+                self._held_by_right = self.held + usual
+            else:
+                self._held_by_right = min(self._held_by_right, self.held)
             self._reserved += room
             if spare:
                 self._last_spared = time.monotonic()
@@ -143,8 +149,10 @@ class Capacity:
         own = self.slots + self._ahead() - self.held
         room = max(own, min(own + aside, fitting))
         if urgent:
+            # Room also shrinks under the jobs held, as when a fast provider stalls.
+            used = max(min(-room, self.held - self._held_by_right), 0)
             # Half of what is left, so that a new batch leaves some for a single job.
-            room = max(room, 0) + math.ceil((URGENT_EXTRA + min(room, 0)) / 2)
+            room = max(room, 0) + math.ceil((URGENT_EXTRA - used) / 2)
         return 0 if self._stoppages else max(room, 0)
 
     def _is_worth_a_claim(self, urgent: bool, spare: int) -> bool:

@@ -74,6 +74,17 @@ def test_a_single_job_gets_past_the_stalled_batches_of_its_own_model_and_of_anot
         batch.cancel()
 
 
+def test_a_single_job_gets_past_a_batch_that_stalled_at_full_speed(mill):
+    mill.provider.reply = lambda call: stall(call) if "Stuck" in call.text else SUMMARY
+    client = mill.client(model_name="third")
+    batch = client.summarize_many(tickets(1000, "Quick") + tickets(1000, "Stuck"))
+    await_holdup(batch, "no_reply")
+
+    assert client.summarize("Alone.").wait(30).status == "succeeded"
+
+    batch.cancel()
+
+
 def test_jobs_in_backoff_leave_room_for_healthy_ones(mill):
     mill.provider.reply = lambda call: error(500) if "Poison" in call.text else SUMMARY
     batch = mill.client(model_name="picky").summarize_many(tickets(150, "Poison") + tickets(50))
@@ -115,3 +126,13 @@ def test_a_worker_holds_what_its_threads_files_and_memory_allow():
     assert fill(Capacity(64, 1000, 10**10)) == ("files", about(1000))
     assert fill(Capacity(64, 1000, 500 * JOB_BYTES)) == ("memory", about(500))
     assert fill(Capacity(64, 1000, 10**9), input_bytes=10**6) == ("memory", about(124))
+
+
+def test_the_room_for_single_jobs_outlasts_a_surplus_and_has_its_own_limit():
+    capacity = Capacity(64, 1000, 10**10)
+    _, held = fill(capacity)
+    capacity.set_aside(Aside("calling", has_thread=False), -held)  # All are throttled, and wait.
+
+    assert [capacity.reserve(urgent=True) for _ in range(5)] == [4, 2, 1, 1, 0]
+    capacity.finish(0)
+    assert [capacity.reserve(urgent=urgent) for urgent in (False, True)] == [0, 1]
