@@ -11,6 +11,7 @@ import pytest
 import jobmill
 from jobmill.kinds.report.classifier import Bags, Shares
 from jobmill.kinds.report.excerpts import excerpt
+from jobmill.store.jobs import steps
 from tests.docs.pages import ROOT
 from tests.erasure.traces import anywhere
 from tests.http.serving import Server
@@ -240,11 +241,15 @@ def test_a_kill_among_the_doubtful_tickets_costs_only_the_calls_in_flight(mill):
     worker = mill.start_worker(JOBMILL_CONCURRENCY=1, JOBMILL_LEASE_SECONDS=1)
     run = mill.client().report(two_weeks(), read=80)
     eventually(lambda: tickets_read(mill) > 75)
+    # A reply is stored a moment after it comes. 60 were the sample's, and one step is the attempt.
+    job = run.status().follow_up
+    eventually(lambda: steps.count_so_far(mill.store, job, 0) == 75 - 60 + 1)
     worker.kill()
     mill.start_worker()
 
     assert figures(run.report(120).model_dump()) == WHAT_CHANGED
-    assert Counter(row.placed_by for row in run.rows())["model"] == 80 and tickets_read(mill) < 90
+    assert Counter(row.placed_by for row in run.rows())["model"] == 80
+    assert tickets_read(mill) == 81
 
 
 @pytest.mark.parametrize("read", [0, 60])
