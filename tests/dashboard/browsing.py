@@ -5,7 +5,6 @@ import re
 import uuid
 from pathlib import Path
 
-import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -37,8 +36,6 @@ _OFF_SCREEN_OR_SQUEEZED = """() => {
     return right > innerWidth + 1 || isSqueezed;
   }).map((one) => one.outerHTML.slice(0, 100));
 }"""
-
-once = pytest.mark.parametrize("page", ["desktop"], indirect=True)
 
 
 def reply(call):

@@ -5,15 +5,17 @@ from playwright.sync_api import expect
 
 from jobmill.kinds.eval.formats import html_report
 from jobmill.kinds.eval.report import NOT_RUN
+from tests.dashboard.browsing import SCREENS
 from tests.evals.reports import MARKUP, compared, matrix_of, report_of
 from tests.support.waiting import eventually
 
 LONG = "a_long_id_" * 20
 
 
-@pytest.fixture(scope="module")
-def page(browser):
-    return browser.new_page(viewport={"width": 390, "height": 800})
+@pytest.fixture(scope="module", params=SCREENS)
+def page(request, browser):
+    width, colours = SCREENS[request.param]
+    return browser.new_page(viewport={"width": width, "height": 800}, color_scheme=colours)
 
 
 @pytest.fixture
@@ -100,7 +102,7 @@ def test_a_reload_keeps_the_place_and_back_undoes_a_choice(opened):
     expect(case).to_contain_text("q130")
 
 
-def test_a_stopped_run_shows_no_score_and_long_names_fit_a_phone_in_korean(opened):
+def test_a_stopped_run_shows_no_score_and_long_names_fit_in_korean(opened):
     stopped = report_of({"a": 100, "b": NOT_RUN})
     stopped.suite = stopped.model = stopped.rows[0].id = LONG
     stopped.by_tag[LONG] = stopped.by_tag["a"]

@@ -18,8 +18,8 @@ from tests.dashboard.browsing import (
     card,
     export,
     from_the_menu,
-    once,
     press,
+    unique,
 )
 from tests.http.serving import Server
 from tests.support.mill import keys
@@ -107,7 +107,6 @@ def test_a_korean_reader_meets_no_english_and_long_names_fit(page, server):
     expect(page.locator(".notice").first).to_contain_text("다시 내보내 주세요.")
 
 
-@once
 def test_korean_and_the_readers_notices_in_plain_words(page, server):
     notices = [
         notice
@@ -128,6 +127,7 @@ def test_korean_and_the_readers_notices_in_plain_words(page, server):
     press(button(page, "ticket_id 기준으로 행 합치기"))
     expect(card(page, "예상")).to_contain_text("문의 수2")
     expect(page.locator("html")).to_have_attribute("lang", "ko")
+    assert_usable(page)
 
 
 def test_the_sentences_that_are_translated_are_still_the_servers():
@@ -189,10 +189,12 @@ def test_a_page_on_another_port_can_neither_read_nor_act(browser, mill, open_ser
     assert set(mill.redis.client.keys(keys.BATCH + "*")) <= before
 
 
-@once
 def test_a_page_that_is_left_open_drops_what_is_erased(page, server):
-    name = "김민지"
-    tickets = [{"id": name, "text": "Late.", "metadata": {"customer": name}}, "Another calls."]
+    name = unique("김민지")
+    tickets = [
+        {"id": name, "text": unique("Late"), "metadata": {"customer": name}},
+        "Another calls.",
+    ]
     batch = server.finish("summary-batches", tickets=tickets)
     page.visit(f"batches/{batch['id']}")
     expect(page.locator("main")).to_contain_text(name)

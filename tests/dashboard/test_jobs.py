@@ -31,7 +31,6 @@ from tests.dashboard.browsing import (
     downloaded,
     export,
     from_the_menu,
-    once,
     press,
     reply,
     state,
@@ -450,20 +449,21 @@ def test_the_upload_form_keeps_what_was_chosen_and_nothing_else(page, server, mi
     expect(estimate.get_by_role("alert")).to_be_empty()
 
 
-@once
 def test_a_dropped_file_with_unclear_columns_own_fields_and_an_erasure(page, server, mill):
     mill.provider.reply = lambda call: json.dumps(
         {"summary": ["Fine."], "fields": {"팀: 이름": "b"}}
     )
     page.visit("jobs")
-    page.evaluate(DROP, "a,b\n1,2\n3,4\n")
+    own = page.viewport_size["width"]  # A text that is erased stays out of later batches.
+    page.evaluate(DROP, f"a,b\n1,{own}\n3,{own + 1}\n")
     expect(page.get_by_role("alert").get_by_text("Tick them below.")).to_be_visible()
     expect(button(page, "Start summarizing")).to_be_disabled()
-    page.get_by_role("checkbox", name="b 2").click()
+    page.get_by_role("checkbox", name=f"b {own}").click()
     page.get_by_label("Fields").select_option("own")
     page.get_by_label("Field name").fill("팀: 이름")
     page.get_by_label("Choices").fill("a:1, b")
     button(page, "Add a field").click()
+    assert_usable(page)
     # As after a restart, the server has lost the upload, and the page sends the file again.
     upload = re.search("upload=([^&]+)", page.url)[1]
     assert server.delete(f"/v1/uploads/{upload}", headers=AS_THE_PAGE).status_code == 204

@@ -14,7 +14,6 @@ from tests.dashboard.browsing import (
     button,
     card,
     from_the_menu,
-    once,
     press,
     reply,
     state,
@@ -201,7 +200,6 @@ def test_a_schedule_is_added_in_plain_words_and_its_failure_reaches_home(page, m
     mill.client().delete_schedule(name)
 
 
-@once
 def test_a_commands_schedule_is_edited_paused_and_deleted(page, mill):
     name, arguments = "nightly", {"tickets": mill.folder / mill.write("a.csv", "text\nLate.")}
     mill.client().add_schedule(name, "summarize", cron="30 8 28 * *", arguments=arguments)
@@ -212,6 +210,7 @@ def test_a_commands_schedule_is_edited_paused_and_deleted(page, mill):
     field(page, "How often").select_option("cron")
     field(page, "Cron expression").fill("0 0 31 2 *")
     expect(page.locator(".next-runs")).to_contain_text("This is no cron expression that comes due.")
+    assert_usable(page)
     field(page, "Cron expression").fill("0 0 29 2 *")
     press(button(page, "Save"))
     expect(page.locator(".heading")).to_contain_text("cron 0 0 29 2 *")
@@ -223,11 +222,11 @@ def test_a_commands_schedule_is_edited_paused_and_deleted(page, mill):
     assert name not in [it.name for it in mill.client().schedules()]
 
 
-@once
 def test_a_scheduled_report_is_sent_and_the_alerts_page_has_its_words(page, mill, desk):
     for ticket in week(0, {"late": 6}):
         desk.open(ticket["text"], days_ago=1)
-    page.visit("schedules?add=true&series=Desk")
+    series = uuid.uuid4().hex
+    page.visit(f"schedules?add=true&series={series}")
     field(page, "Name").fill("every monday")
     tick(page, "room")
     expect(page.locator(".price")).to_contain_text("Tickets6")
@@ -235,28 +234,29 @@ def test_a_scheduled_report_is_sent_and_the_alerts_page_has_its_words(page, mill
     press(button(page, "Run now"))
 
     expect(card(page, "Runs")).to_contain_text("Succeeded")
-    [message, *_] = eventually(lambda: mill.room.about("Desk"))
+    [message, *_] = eventually(lambda: mill.room.about(series))
     page.visit("alerts")
     sent = main(page).locator("tr", has_text=message["title"]).first
     expect(sent).to_contain_text(message["message"].partition("\n")[0])
     expect(sent.locator(".badge")).to_have_text("Sent")
+    assert_usable(page)
     made = mill.client().schedule("every-monday")
     assert (made.cron, made.arguments["period_of"]) == ("0 9 * * MON", "yesterday")
     mill.client().delete_schedule(made.name)
 
 
-@once
 def test_a_report_is_made_from_a_source_and_an_alert_watches_its_series(page, mill, desk):
     for ticket in week(0, {"late": 6}):
         desk.open(ticket["text"], days_ago=1)
     page.visit("sources")
     press(link(card(page, desk.address), "Make a report…"))
-    field(page, "Series").fill("Now")
+    field(page, "Series").fill(series := uuid.uuid4().hex)
     expect(page.locator(".price")).to_contain_text("Tickets6")
+    assert_usable(page)
     press(button(page, "Start"))
-    expect(link(page, "Open the series Now")).to_be_visible()
+    expect(link(page, f"Open the series {series}")).to_be_visible()
 
-    page.visit("schedules?add=true&series=Now&make=alert")
+    page.visit(f"schedules?add=true&series={series}&make=alert")
     field(page, "Name").fill("surges")
     tick(page, "room")
     field(page, "How often").select_option("cron")
@@ -266,7 +266,7 @@ def test_a_report_is_made_from_a_source_and_an_alert_watches_its_series(page, mi
 
     expect(page.locator(".heading")).to_contain_text("Alert on changes")
     made = mill.client().schedule("surges").arguments
-    assert (made["series"], made["period"], made["notify"]) == ("Now", "hour", ["room"])
+    assert (made["series"], made["period"], made["notify"]) == (series, "hour", ["room"])
     mill.client().delete_schedule("surges")
 
 
@@ -291,7 +291,6 @@ def test_a_teams_budget_stops_its_work_until_an_operator_lifts_it(page, server):
         server.post("/v1/teams/default", json={"monthly_budget": "none"})
 
 
-@once
 def test_a_reader_is_offered_nothing_and_another_team_is_told_what_to_set(page, server, desk):
     arguments = {"tickets": desk.address}
     server.post(

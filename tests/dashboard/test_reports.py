@@ -21,7 +21,6 @@ from tests.dashboard.browsing import (
     card,
     downloaded,
     from_the_menu,
-    once,
     press,
     reply,
     state,
@@ -33,9 +32,6 @@ from tests.support.waiting import eventually
 LONG_ID = "x" * 150
 STRAY = {"id": "stray", "text": "zebra crossing repainted", "date": "2026-03-10", "product": "Lamp"}
 LATE = "49 tickets, where about 10 is usual"
-
-
-on_a_phone = pytest.mark.parametrize("page", ["phone"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +120,6 @@ def test_home_leads_to_a_change_and_the_address_keeps_the_way_there(page, series
     expect(card(page, "Its tickets")).to_contain_text(STRAY["text"])
 
 
-@once
 def test_an_open_series_shows_its_own_period_as_it_stands_now_or_says_why_not(page, series):
     late, refund = series.topic("late"), series.topic("refund")
     page.visit(series.path)
@@ -187,7 +182,6 @@ def test_topics_are_corrected_and_any_edit_is_undone(page, series):
     expect(claim(page)).to_contain_text("70 tickets")
 
 
-@on_a_phone
 def test_a_worker_splits_adds_and_checks_topics(page, mill, series):
     def judging(call):
         if "You check how" not in call.prompt:
@@ -222,7 +216,6 @@ def test_a_worker_splits_adds_and_checks_topics(page, mill, series):
     assert_usable(page)
 
 
-@on_a_phone
 def test_a_korean_reader_gets_korean_sentences_and_can_have_korean_names(page, mill, series):
     mill.provider.reply = lambda call: json.dumps({"name": "배송 지연"})
     page.visit(f"{series.path}?topic={series.topic('late')}")
@@ -239,7 +232,6 @@ def test_a_korean_reader_gets_korean_sentences_and_can_have_korean_names(page, m
     expect(page.locator(".headline li").first).to_contain_text(re.compile("^[A-Z].*up to 49"))
 
 
-@on_a_phone
 def test_a_series_settings_are_changed_and_it_is_deleted_by_its_name(page, server, series):
     page.visit(f"{series.path}?tab=settings")
     expect(card(page, "How its tickets are read")).to_contain_text("Break down byproduct")
@@ -266,7 +258,6 @@ def test_a_series_settings_are_changed_and_it_is_deleted_by_its_name(page, serve
     assert series.name not in server.read("/v1/series")["series"]
 
 
-@once
 def test_a_reader_is_offered_no_edit(page, series):
     series.post("rename", topic="t1", name="Mine")
     page.evaluate(
@@ -281,7 +272,6 @@ def test_a_reader_is_offered_no_edit(page, series):
     assert_usable(page)
 
 
-@once
 def test_a_dropped_export_joins_the_series_and_a_paused_report_is_not_done(page, mill, series):
     server, may_go_on = mill.server, threading.Event()
 
@@ -324,10 +314,11 @@ def test_a_dropped_export_joins_the_series_and_a_paused_report_is_not_done(page,
     expect(page.locator(".notice")).to_contain_text("has been merged into this one")
 
 
-@once
-def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server):
+def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server, mill):
     series = Series(server, unique("few"))
     tickets = [t | {"from": f"c{n}@example.com"} for n, t in enumerate(week(0) + week(1, CHANGED))]
+    mill.forget_replies()
+    mill.provider.reply = reply
     page.visit("reports")
     press(link(page, "New report"))
     page.evaluate(DROP, as_csv(tickets + tickets[:1]))
@@ -363,7 +354,6 @@ def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server):
     series.post("delete")
 
 
-@on_a_phone
 def test_an_added_export_has_its_series_settings_and_a_change_needs_a_tick(page, server):
     series, calls = Series(server, unique("masked")), server.mill.provider.calls
     first, second = (
