@@ -231,9 +231,12 @@ def test_a_scheduled_report_is_sent_and_the_alerts_page_has_its_words(page, mill
     tick(page, "room")
     expect(page.locator(".price")).to_contain_text("Tickets6")
     press(button(page, "Add the schedule"))
+    expect(main(page)).to_contain_text(f"Series{series}")
+    expect(link(page, series)).to_have_count(0)
     press(button(page, "Run now"))
 
     expect(card(page, "Runs")).to_contain_text("Succeeded")
+    expect(link(page, series)).to_be_visible()
     [message, *_] = eventually(lambda: mill.room.about(series))
     page.visit("alerts")
     sent = main(page).locator("tr", has_text=message["title"]).first

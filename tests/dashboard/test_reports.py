@@ -354,6 +354,22 @@ def test_a_new_series_reads_as_few_tickets_as_its_maker_chooses(page, server, mi
     series.post("delete")
 
 
+def test_a_report_on_cached_tickets_is_not_called_free(page, server):
+    tickets = [t | {"text": f"{t['text']} Again."} for t in week(0, {"late": 8})]
+    made = server.submit("reports", tickets=tickets, language="English")
+    server.read(f"/v1/reports/{made}", wait=60)
+    page.visit("reports")
+    press(link(page, "New report"))
+
+    page.evaluate(DROP, as_csv(tickets))
+    page.get_by_label("Tickets for the model to read").select_option("0")
+    expect(card(page, "Estimate")).to_contain_text("CostFree")
+    page.get_by_label("Tickets for the model to read").select_option("")
+
+    expect(card(page, "Estimate")).to_contain_text("CostOnly for naming topics")
+    assert_usable(page)
+
+
 def test_an_added_export_has_its_series_settings_and_a_change_needs_a_tick(page, server):
     series, calls = Series(server, unique("masked")), server.mill.provider.calls
     first, second = (

@@ -159,3 +159,10 @@ export function outcome(result, chip = (name, given) => badge("quiet", fieldLabe
       flags.map((flag) => badge("warn", explainFlag(flag)))),
   ];
 }
+
+// `hasMoreCalls` is for a report, whose estimate leaves out the few calls that name its topics.
+export function estimatedCost({ cost_usd: cost, calls, embedding_tokens: embedded, is_local: isLocal }, hasMoreCalls) {
+  if (isLocal) return t("Free");
+  if (calls === 0 && !embedded) return hasMoreCalls ? t("Only for naming topics") : t("Free");
+  return cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost < 0.1 ? Number(cost.toPrecision(1)) : cost) });
+}

@@ -11,7 +11,7 @@ import { explainRefusal, fieldLabel, fieldName } from "../messages.js";
 import { filterBar, filters, seriesNames, ticketLinks, topicName } from "../pages/filters.js";
 import { ago, badge, bar, card, dotted, empty, facts, heading, loaded, loadedPage, notice, pageOf, pager, searchBox, table, value } from "../parts.js";
 import { days, dollars, number, percent, readDollars, t } from "../words.js";
-import { errorLine, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
+import { errorLine, estimatedCost, retry, stateBadge, stateOf, statusBadge, steering, whyNotice } from "../work.js";
 
 const QUOTES_A_PAGE = 10;
 const CHARACTERS_A_PRICE = 50;
@@ -54,7 +54,7 @@ function priceOf({ tickets, read, cost_usd: cost, model }) {
     facts(
       [t("Tickets"), number(tickets)],
       [t("To be read"), read === tickets ? t("All") : number(read)],
-      [t("Cost"), cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost) })],
+      [t("Cost"), estimatedCost({ cost_usd: cost })],
       [t("Model"), model]),
     h("small", t("A question that names a period may read fewer.")),
   ];

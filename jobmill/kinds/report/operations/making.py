@@ -299,6 +299,9 @@ class ReportPreview(Preview):
     needs_change: bool = Field(default=False, description="Whether it is refused without `change`.")
     read: int | None = Field(default=None, description="The most that the model would read.")
     full_reading: Estimate | None = Field(default=None, description="If it read all instead.")
+    more_calls: bool = Field(
+        default=False, description="Whether a few calls for names and wording come on top."
+    )
 
 
 class PreviewReport(MakeReport):
@@ -324,7 +327,8 @@ class PreviewReport(MakeReport):
                     self.estimate_of(backend, found, whole := Preview(), in_full=True)
                     preview.read, preview.full_reading = found.options.read, whole.estimate
                     _limit(preview)
-                if found.options.read != 0 and not self.only_changes:
+                preview.more_calls = found.options.read != 0
+                if preview.more_calls and not self.only_changes:
                     preview.notices += series.tracked().notices()
         return preview
 

@@ -8,7 +8,8 @@ import { KEEP } from "../messages.js";
 import { stemOf } from "../pages/download.js";
 import { automatic, choice, set } from "../pages/new_options.js";
 import { facts, folded, notice, typed } from "../parts.js";
-import { dollars, language, number, t } from "../words.js";
+import { language, number, t } from "../words.js";
+import { estimatedCost } from "../work.js";
 import { linesOf } from "./corrections.js";
 import { dateOrders, readName, settingNames, units } from "./settings.js";
 
@@ -97,11 +98,8 @@ function controls({ columns, notices, read }) {
 }
 
 // What reading fewer tickets saves, and what it gives up.
-function prices({ read, estimate, full_reading: whole }) {
-  const price = ({ cost_usd: cost, calls, is_local: isLocal }) => [
-    isLocal || !calls ? t("Free") : cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost < 0.1 ? Number(cost.toPrecision(1)) : cost) }),
-    h("small", t("One call|{n} calls", { n: calls })),
-  ];
+function prices({ read, estimate, full_reading: whole, more_calls: hasMoreCalls }) {
+  const price = (one) => [estimatedCost(one, hasMoreCalls), h("small", t("One call|{n} calls", { n: one.calls }))];
   return whole && whole.calls > estimate.calls && h("div.notice.quiet.series-prices",
     facts([read ? t("Reading at most {n}", { n: read }) : t("Reading none"), price(estimate)], [t("Reading all"), price(whole)]),
     h("p", read ? t("A classifier places the others, so the counts are estimates, each with its margin.")

@@ -8,7 +8,8 @@ import { h, redraw } from "../dom.js";
 import * as kinds from "../kinds.js";
 import { advice, explainRefusal, plainly } from "../messages.js";
 import { card, empty, endTyping, facts, folded, heading, notice, prose } from "../parts.js";
-import { bytes, days, dollars, duration, number, percent, readDollars, t } from "../words.js";
+import { bytes, days, duration, number, percent, readDollars, t } from "../words.js";
+import { estimatedCost } from "../work.js";
 import { budgetField, chosenFields, columnsCard, hasNoText, inherit, mistakeInChoices, outputCard, set } from "./new_options.js";
 import { dropZone, filePicker, forgetForm, postWithFile, rememberForm, sentFiles, takeFiles } from "./upload.js";
 
@@ -139,15 +140,13 @@ function startCard(preview, source, problem) {
   }
 }
 
-function figures(estimate, { providers, period, known = 0 }) {
-  const { cost_usd: cost, calls, model } = estimate;
-  const about = (what) => t("about {what}", { what });
-  const isFree = estimate.is_local || (calls === 0 && !estimate.embedding_tokens);
+function figures(estimate, { providers, period, known = 0, more_calls: hasMoreCalls }) {
+  const { calls, model } = estimate;
   return [
     h("div.large", facts(
       [t("Tickets"), number(estimate.tickets + known)],
-      [t("Cost"), isFree ? t("Free") : cost === null ? t("Unknown") : about(dollars(cost < 0.1 ? Number(cost.toPrecision(1)) : cost))],
-      [t("Time"), calls > 0 && about(duration(Math.max(estimate.seconds, 1)))])),
+      [t("Cost"), estimatedCost(estimate, hasMoreCalls)],
+      [t("Time"), calls > 0 && t("about {what}", { what: duration(Math.max(estimate.seconds, 1)) })])),
     facts(
       [t("Period"), period && days(period.start, period.end)],
       [t("Counted before"), known > 0 && number(known)],

@@ -11,6 +11,7 @@ import { KEEP, explainPause, plainly } from "../messages.js";
 import { ago, badge, card, dotted, empty, facts, heading, loaded, loadedPage, notice, table } from "../parts.js";
 import { dollars, number, readDollars, t } from "../words.js";
 import { kindName } from "../work.js";
+import { seriesNames } from "./filters.js";
 import {
   bodyOf, channelFields, channelsIn, estimateView, makes, requireConsent, useChannels, useEstimate, useSources, workFields, writeBackFields, zoneOf,
 } from "./source_form.js";
@@ -151,7 +152,7 @@ function schedulePage(name) {
       h("section.card", facts(
         [t("Next run"), schedule.next_run && inZone(schedule.next_run, timezone)],
         [t("Reads"), inputOf(schedule)],
-        [t("Series"), given.series && h("a", { href: link("reports", given.series) }, given.series)],
+        [t("Series"), seriesNames()?.includes(given.series) ? h("a", { href: link("reports", given.series) }, given.series) : given.series],
         [t("Writes back"), [given.write_back ?? []].flat().map((what) => writes[what]).join(", ")],
         [t("Sent to"), schedule.command === "report" && (given.notify?.join(", ") || t("Nobody"))],
         [t("Told of trouble"), schedule.notify.join(", ") || t("Nobody")],

@@ -8,7 +8,8 @@ import { Mistake } from "../forms.js";
 import * as kinds from "../kinds.js";
 import { explainRefusal, plainly } from "../messages.js";
 import { empty, facts, loaded, notice } from "../parts.js";
-import { days, dollars, duration, language, number, t } from "../words.js";
+import { days, duration, language, number, t } from "../words.js";
+import { estimatedCost } from "../work.js";
 import { seriesNames } from "./filters.js";
 
 const FIRST_DAY = "2000-01-01";
@@ -136,18 +137,17 @@ export function estimateView(preview) {
     : h("p.empty.loading", t("Asking the help desk what is new…")));
 }
 
-function figures({ estimate, providers, notices, period, known = 0 }) {
+function figures({ estimate, providers, notices, period, known = 0, more_calls: hasMoreCalls }) {
   if (!estimate) return empty(t("No ticket has changed."));
-  const { cost_usd: cost, model } = estimate;
   const minutes = notices.map((text) => /within ([\d,]+) minutes?\.$/.exec(text)?.[1]).find(Boolean)?.replaceAll(",", "");
   const others = notices.filter((text) => !/(^|: )(It would|Reading the last|Dates from|Customers from)/.test(text)).map(plainly).filter(Boolean);
   return [
     facts(
       [t("Tickets"), number(estimate.tickets + known)],
-      [t("Cost"), estimate.is_local || cost === 0 ? t("Free") : cost === null ? t("Unknown") : t("about {what}", { what: dollars(cost) })],
+      [t("Cost"), estimatedCost(estimate, hasMoreCalls)],
       [t("Reading them"), minutes > 1 && t("about {what}", { what: duration(60 * minutes) })],
       [t("Period"), period?.start && days(period.start, period.end)]),
-    providers.length > 0 && h("small", t("The text goes to {model} at {provider}.", { model, provider: providers.join(", ") })),
+    providers.length > 0 && h("small", t("The text goes to {model} at {provider}.", { model: estimate.model, provider: providers.join(", ") })),
     others.map((text) => h("small", text)),
   ];
 }
