@@ -58,6 +58,8 @@ class Runner:
         self._commit = SharedCall(self._send_endings, most_waits=5)
         self._steps = steps
         self._jobs: dict[Execution, asyncio.Task[None]] = {}
+        self._starting: set[str] = set()
+        """The tokens of claims that a busy loop has yet to get to. They need renewing too."""
         self._committing: set[Execution] = set()
         self._is_draining = False
         self.holdups = HoldupWatch(models, self._capacity, self._jobs)
@@ -69,7 +71,8 @@ class Runner:
         return len(self._jobs)
 
     def tokens(self) -> set[str]:
-        return {execution.claim.token for execution in list(self._jobs)}
+        # In this order, so that a claim which starts meanwhile is in one or the other.
+        return self._starting.copy() | {execution.claim.token for execution in list(self._jobs)}
 
     def take(self, token: str, batch_id: str, urgent: bool, team: str) -> None:
         """Claim a slice and start its jobs.
@@ -85,7 +88,9 @@ class Runner:
             claim = self._leases.claim(token, batch_id, self._endpoint.model, room, team)
             if isinstance(claim, Claim):
                 taken = len(claim.jobs)
+                self._starting.add(claim.token)
                 self.loop.call_soon_threadsafe(self._start, claim, urgent)
+                self.loop.call_soon_threadsafe(self._starting.discard, claim.token)
             elif claim is Outcome.NEWER_FORMAT:
                 log(logging.ERROR, "batch has a newer format; upgrade jobmill", batch_id=batch_id)
         finally:

@@ -5,7 +5,17 @@ from collections import Counter
 from jobmill.store import fleet
 from tests.support.mill import keys, tickets
 from tests.support.provider import SUMMARY
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
+
+BLOCKING = """
+import pathlib, time, jobmill
+
+async def block(job, given: dict):
+    pathlib.Path("blocked").touch()
+    time.sleep(given["seconds"])
+
+BLOCK = jobmill.Kind("block", block)
+"""
 
 
 def repeats(provider):
@@ -35,7 +45,7 @@ def test_a_message_that_dies_unclaimed_with_a_frozen_worker_is_sent_again(mill):
     frozen = mill.start_worker()
 
     def freeze_while_it_waits_for_a_message():
-        frozen.send_signal(signal.SIGSTOP)
+        freeze(frozen)
         job = mill.client().summarize("Where is my parcel?", fresh=True)
         if mill.redis.client.llen(keys.QUEUE + "summarize") == 0:
             return job
@@ -57,7 +67,7 @@ def test_a_worker_woken_past_its_lease_has_its_commit_refused(mill):
     mill.provider.reply = lambda call: "The sleeper's answer."
     job = mill.client().summarize("Where is my parcel?")
     eventually(lambda: mill.provider.in_flight == 1)
-    sleeper.send_signal(signal.SIGSTOP)
+    freeze(sleeper)
     mill.provider.release()
     eventually(lambda: mill.provider.in_flight == 0)
 
@@ -84,6 +94,16 @@ def test_a_call_three_leases_long_runs_once(mill):
     assert job.wait(60).attempts == 1
     assert len(mill.provider.calls) == 1
     mill.assert_exactly_once(job.id, 1)
+
+
+def test_a_job_that_is_claimed_while_the_loop_is_blocked_keeps_its_lease(mill):
+    mill.start_worker(JOBMILL_PLUGINS=mill.write("blocking.py", BLOCKING))
+    mill.client().submit("block", {"seconds": 2.5 * mill.env["JOBMILL_LEASE_SECONDS"]})
+    eventually((mill.folder / "blocked").exists)
+
+    job = mill.client().summarize("Where is my parcel?")
+
+    assert (job.wait(60).attempts, len(mill.provider.calls)) == (1, 1)
 
 
 def test_sigterm_finishes_or_hands_back_and_exits_0(mill):
