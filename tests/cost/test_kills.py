@@ -7,7 +7,7 @@ from tests.cost.checks import assert_clean_finish, echo
 from tests.cost.conftest import PRICES, QUICK_POLLS
 from tests.support.batch_api import BatchProvider
 from tests.support.mill import Mill, tickets
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_a_create_call_that_arrives_after_its_worker_was_replaced_makes_no_secon
 
     async def stall():
         del provider.before["create"]
-        frozen.send_signal(signal.SIGSTOP)
+        freeze(frozen)
         while not provider.batches:
             await asyncio.sleep(0.01)
         frozen.send_signal(signal.SIGCONT)

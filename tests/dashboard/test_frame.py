@@ -24,6 +24,7 @@ from tests.dashboard.browsing import (
 from tests.http.serving import Server
 from tests.support.mill import keys
 from tests.support.provider import Provider
+from tests.support.waiting import freeze
 
 JARGON = re.compile(r"--[a-z]|`jobmill |budget_reached|body\.|query\.")
 
@@ -48,7 +49,7 @@ def test_a_failed_read_leaves_no_old_rows_under_the_new_label(page, many):
 def test_a_hung_server_is_announced_wherever_the_page_is_scrolled(page, server, many):
     page.visit(f"batches/{many}?y=900")
     page.wait_for_function("() => scrollY === 900")
-    server.process.send_signal(signal.SIGSTOP)
+    freeze(server.process)
     try:
         page.evaluate(
             "{ const now = performance.now.bind(performance); performance.now = () => 10 * now(); }"

@@ -18,7 +18,7 @@ from tests.support.mill import Mill, finish, keys, tickets
 from tests.support.proxy import OneAddress
 from tests.support.redis_server import RedisServer
 from tests.support.sentinels import PASSWORD, Sentinels
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
 
 
 def listening(*flags):
@@ -71,7 +71,7 @@ def test_submissions_tools_decisions_and_the_archive_wait_for_a_replica(pair, mo
     job = client.summarize("Where is my parcel?")
     assert replica.client.exists(keys.BATCH + job.id)
 
-    replica.process.send_signal(signal.SIGSTOP)
+    freeze(replica.process)
     client._backend.store.patience = 0
     leases = Leases(client._backend.store, "test", 5)
     step = steps.StepWrite("1", job.id, "0", 1, {}, {}, has_agent=False)

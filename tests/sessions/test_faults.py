@@ -1,7 +1,7 @@
 import signal
 
 from tests.sessions.fakes import answer, code, echoing_agent, new_input
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
 
 BAD_CODE = {
     "loops": "while True: pass",
@@ -32,7 +32,7 @@ def test_bad_code_stops_no_job_and_a_frozen_worker_is_fenced_off(mill):
     mill.provider.hold()
     runs = [client.run("weekly", text) for text in ("Week 2", "Week 3")]
     eventually(lambda: mill.provider.in_flight)
-    first.send_signal(signal.SIGSTOP)
+    freeze(first)
     mill.provider.release()
     mill.start_worker(**limits)
     assert [run.wait(60).history_count for run in runs] == [2, 3]

@@ -143,7 +143,7 @@ def test_a_dead_workers_jobs_and_retention_are_seen_to_for_any_team(mill):
     mill.provider.hold()
     batch = north.summarize_many(tickets("orphaned", 2))
     doomed = mill.start_worker(**quickly)
-    eventually(lambda: len(mill.provider.calls) == 2)
+    eventually(lambda: len({call.text for call in mill.provider.calls}) == 2)
     doomed.kill()
     mill.provider.release()
 

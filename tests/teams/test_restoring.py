@@ -18,7 +18,7 @@ from tests.release.scenario import labels, text, tickets
 from tests.support.live import bytes_in
 from tests.support.mill import keys
 from tests.support.provider import error
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +235,7 @@ def test_nor_does_one_that_comes_before_the_others_have_seen_the_loss(fleet, tmp
     [old] = fleet.workers
     fleet.python.set_team("default", share=6)
     eventually(lambda: not lasting.has_unsaved(fleet.store))
-    old.send_signal(signal.SIGSTOP)
+    freeze(old)
     fleet.redis.client.flushall()
     new = fleet.start_worker(JOBMILL_DATA_DIR=tmp_path)
     eventually(lambda: topic.archive_progress(fleet.store).archive_id)
