@@ -91,8 +91,6 @@ def _restore(lease: Lease, parts: dict[str, Archive], is_preview: bool) -> Resto
             team.run()
         if not lease.renew():
             raise OSError("this process stalled, or Redis was lost again")
-        # Tokens of the lost Redis stand in the locks of sessions and series.
-        store.redis.incrby(store.keys.LAST_TOKEN, round(store.now()))
         migrate(store, lambda notice: None)
         for team in reversed(teams):
             pairing.register(team.store, archive_id, whole.location, replace=True)

@@ -8,6 +8,11 @@ local FIRST_SLICE = 32  -- Until a worker has said what it has room for.
 local WINDOW_PER_WORKER = 6
 local MOST_FILED = 100000  -- Two full files. A filed request is a second copy of its text.
 
+-- The counter alone would repeat after Redis has lost its latest writes, or all of them.
+local function new_token()
+  return string.format('%.0f%07d', now, redis.call('INCR', '$LAST_TOKEN'))
+end
+
 -- A task in Celery's message protocol 2, as its Redis transport stores it.
 local function celery_message(token, batch, indexes, urgent)
   local id = batch.id .. '/' .. token
@@ -69,7 +74,7 @@ local function send_slice(batch, urgent)
     math.ceil(batch.total / (2 * fleet_size(batch.route))))
   local indexes = batch.provider_batch and redis.call('LPOP', '$ANSWERED' .. batch.id, size)
     or take_jobs(batch, size, now)
-  local token = redis.call('INCR', '$LAST_TOKEN')
+  local token = new_token()
   local message = celery_message(token, batch, indexes, urgent)
   redis.call('HSET', '$SLICE' .. token, 'batch', batch.id, 'message', message)
   redis.call('SADD', '$SLICE_JOBS' .. token, unpack(indexes))

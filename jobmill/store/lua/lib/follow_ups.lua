@@ -32,7 +32,7 @@ local function start_follow_ups(batch, record)
     .. (before.metadata and ',"metadata":' .. before.metadata or '') .. '}'
   for _, follow_up in ipairs(cjson.decode(batch.follow_ups)) do
     if follow_up.is_notice or not batch.was_cancelled then
-      local id = string.format('j-%.0f%07d', now, redis.call('INCR', '$LAST_TOKEN'))
+      local id = 'j-' .. new_token()
       redis.call('HSET', batch.key, follow_up.is_notice and 'notice_id' or 'follow_up_id', id)
       start_job_after(batch, before, id, follow_up.fields, known .. '\n\n' .. record)
     end
