@@ -176,7 +176,9 @@ class Gate:
         room = self.limit - self.in_flight
         may_exceed = room <= 0 and not self.is_limit_strict
         if may_exceed and self._turns[self._next_team()][0] not in self.in_flight_by_batch:
-            room = min(room + min(self.limit // 2, _MOST_EXTRA), 1)
+            # The limit may have shrunk under calls that then stalled, and those aren't extra.
+            extra = min(-room, max(len(self.in_flight_by_batch) - 1, 0))
+            room = int(extra < min((self.in_flight - extra) // 2, _MOST_EXTRA))
         return int(min(room, self._slots.free, self._opening - self.in_flight))
 
     async def _admit_at_pace(self) -> None:
