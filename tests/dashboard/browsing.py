@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from tests.http.serving import echo
 from tests.reports import standin
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests" / "files" / "samples"
@@ -141,3 +142,8 @@ def assert_usable(page):
 
 def export(name, header, *rows):
     return {"name": name, "mimeType": "text/csv", "buffer": "\n".join([header, *rows]).encode()}
+
+
+def top_of(element):
+    """It has no box while a drawing replaces it."""
+    return eventually(element.bounding_box)["y"]

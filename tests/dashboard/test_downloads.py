@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from jobmill.kinds.eval.formats import html_report
 from jobmill.kinds.eval.report import NOT_RUN
-from tests.dashboard.browsing import SCREENS
+from tests.dashboard.browsing import SCREENS, top_of
 from tests.evals.reports import MARKUP, compared, matrix_of, report_of
 from tests.support.waiting import eventually
 
@@ -86,11 +86,11 @@ def test_a_reload_keeps_the_place_and_back_undoes_a_choice(opened):
     page.keyboard.press("End")
     shown.nth(130).click()
     case = page.locator("details[open]")
-    top = case.bounding_box()["y"]
+    top = top_of(case)
 
     reload(page)
     expect(case).to_contain_text("q130")
-    eventually(lambda: abs(case.bounding_box()["y"] - top) < 2)
+    eventually(lambda: abs(top_of(case) - top) < 2)
 
     page.locator(".tags").get_by_role("button", name="r").press("Enter")
     expect(page.get_by_title("Show all tags")).to_be_focused()

@@ -13,6 +13,7 @@ from tests.dashboard.browsing import (
     downloaded,
     press,
     reply,
+    top_of,
 )
 from tests.support.mill import keys
 from tests.support.waiting import eventually
@@ -130,7 +131,7 @@ def test_the_address_holds_the_filters_the_open_case_and_the_place(page, ready):
     page.locator(".list summary").nth(99).scroll_into_view_if_needed()
     page.locator(".list summary").nth(110).click()
     case = page.locator(".list details[open]")
-    top = case.bounding_box()["y"]
+    top = top_of(case)
     page.reload()
     expect(case).to_contain_text("110 word")
-    eventually(lambda: abs(case.bounding_box()["y"] - top) < 2)
+    eventually(lambda: abs(top_of(case) - top) < 2)
