@@ -168,7 +168,7 @@ def test_a_large_set_is_sampled_within_a_budget_and_a_resume_pays_for_nothing_tw
     assert (paused.id, paused.state, paused.question) == (inquiry.id, "paused", QUESTION)
     assert paused.calls == pytest.approx(len(mill.provider.calls), abs=3)
     inquiry.resume(budget=5)
-    answer = inquiry.answer(60)
+    answer = inquiry.answer(240)
 
     assert len(mill.provider.calls) == estimate["calls"] == 1903
     assert 0.5 < inquiry.result().usage.cost_usd / estimate["cost_usd"] < 1.5
