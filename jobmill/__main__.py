@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 from jobmill.schemas import descriptions
@@ -44,11 +45,15 @@ def _interrupt_again(unraisable: Any) -> None:
     """Python would print a Ctrl-C that lands in a finalizer, and go on."""
     import threading
 
-    if unraisable.exc_type is KeyboardInterrupt:
-        main_thread = threading.main_thread().ident
-        threading.Timer(0.01, signal.pthread_kill, [main_thread, signal.SIGINT]).start()
-    else:
+    if unraisable.exc_type is not KeyboardInterrupt:
         sys.__unraisablehook__(unraisable)
+        return
+    main_thread = threading.main_thread().ident
+    while True:
+        # On a busy machine it may come before the timer's start has returned.
+        with suppress(KeyboardInterrupt):
+            threading.Timer(0.01, signal.pthread_kill, [main_thread, signal.SIGINT]).start()
+            return
 
 
 if __name__ == "__main__":

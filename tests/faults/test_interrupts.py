@@ -6,12 +6,20 @@ from tests.support.mill import finish
 
 # Runs the command, and presses Ctrl-C in one of three places while it is importing a module.
 EARLY = """
-import runpy, signal, sys, time
+import runpy, signal, sys, threading, time
 
 module, place = sys.argv[1:]
 
 def press(*_):
     signal.raise_signal(signal.SIGINT)
+
+def start_late(thread, start=threading.Thread.start):
+    threading.Thread.start = start
+    start(thread)
+    time.sleep(60)
+
+if place == "finalizer on a busy machine":
+    threading.Thread.start = start_late
 
 class Finder:
     def find_spec(self, name, *_):
@@ -30,7 +38,13 @@ runpy.run_module("jobmill", run_name="__main__")
 
 
 @pytest.mark.parametrize(
-    ("module", "place"), [("click", "plain"), ("redis", "class"), ("redis", "finalizer")]
+    ("module", "place"),
+    [
+        ("click", "plain"),
+        ("redis", "class"),
+        ("redis", "finalizer"),
+        ("click", "finalizer on a busy machine"),
+    ],
 )
 def test_an_early_ctrl_c_prints_no_traceback(embedded, module, place):
     command = embedded.start(module, place, command=[sys.executable, "-c", EARLY])
